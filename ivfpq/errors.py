@@ -1,0 +1,17 @@
+"""The exceptions of the package."""
+
+
+class IndexFileError(ValueError):
+    """A file is damaged, is not an index, or has a format newer than this version reads."""
+
+
+class DeviceError(RuntimeError):
+    """The GPU that was asked for cannot be used."""
+
+
+class BadRowError(Exception):
+    """A kernel met a row that it cannot use. `Vectors.refusal` turns this into a ValueError."""
+
+    def __init__(self, row: int) -> None:
+        super().__init__(row)
+        self.row = row
