@@ -1,0 +1,98 @@
+"""What tests can set and observe. None of this is part of CuPy's surface."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class DeviceModel:
+    name: str
+    compute_capability: tuple[int, int]
+    shared_ceiling: int  # bytes a block may opt in to
+    threads_per_multiprocessor: int
+    multiprocessors: int = 2  # few, so that persistent grids stay cheap
+    total_memory: int = 8 << 30
+
+
+SM_75 = DeviceModel("Emulated sm_75", (7, 5), 64 << 10, 1024)
+SM_90 = DeviceModel("Emulated sm_90", (9, 0), 227 << 10, 2048)
+
+
+@dataclass
+class Settings:
+    seed: int = int(os.environ.get("EMULATOR_SEED", "0"))
+    model: DeviceModel = SM_90
+    device_count: int = 2  # at most 2; 0 imitates a machine with no driver
+    checked: bool = True  # False drops the checks on plain loads and stores, for speed
+
+
+settings = Settings()
+
+
+@contextmanager
+def configured(**changes) -> Iterator[None]:
+    """Change fields of `Settings`, for all threads, until the block ends."""
+    before = dict(vars(settings))
+    vars(settings).update(vars(replace(settings, **changes)))
+    try:
+        yield
+    finally:
+        vars(settings).update(before)
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    name: str
+    code: str = field(repr=False)
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class BankUse:
+    """One shared-memory instruction over one launch."""
+
+    kernel: str
+    line: int
+    text: str  # the source line
+    kind: str  # read, write or atomic
+    size: int  # bytes per lane
+    accesses: int  # warp-wide
+    passes: int
+    worst: int  # the most passes that one access took
+
+
+@dataclass(eq=False)
+class Record:
+    count_banks: bool = False
+    launches: Counter[str] = field(default_factory=Counter)
+    kernels: set[KernelSource] = field(default_factory=set)  # compiled or launched
+    synchronisations: int = 0
+    banks: list[BankUse] = field(default_factory=list)
+
+
+whole_process = Record()
+_records = [whole_process]
+_lock = threading.RLock()
+
+
+@contextmanager
+def open_records() -> Iterator[list[Record]]:
+    with _lock:
+        yield _records
+
+
+@contextmanager
+def recording(*, banks: bool = False) -> Iterator[Record]:
+    """Count what all threads do inside the block. Counting bank passes slows kernels down."""
+    record = Record(count_banks=banks)
+    with _lock:
+        _records.append(record)
+    try:
+        yield record
+    finally:
+        with _lock:
+            _records.remove(record)

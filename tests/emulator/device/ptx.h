@@ -1,0 +1,34 @@
+// Twins of the wrappers in cuda/ptx.cuh, whose include guard this header takes.
+#define IVFPQ_PTX_CUH
+#include "language.h"
+
+#ifdef __x86_64__
+namespace emu {
+using Half = _Float16;
+}
+#else
+namespace emu {
+using Half = __fp16;
+}
+#endif
+
+EMU_INLINE float half_to_float(unsigned short bits) { return __builtin_bit_cast(emu::Half, bits); }
+
+EMU_INLINE unsigned short float_to_half(float value) {
+    return __builtin_bit_cast(unsigned short, (emu::Half)value);
+}
+
+EMU_INLINE unsigned pack_halves(float low, float high) {
+    return float_to_half(low) | (unsigned)float_to_half(high) << 16;
+}
+
+EMU_INLINE void mma_m16n8k16(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+    emu::Floats sum = emu_mma(
+        emu::Words{a[0], a[1], a[2], a[3]}, b[0], b[1], emu::Floats{c[0], c[1], c[2], c[3]});
+    c[0] = sum[0], c[1] = sum[1], c[2] = sum[2], c[3] = sum[3];
+}
+
+EMU_INLINE void ldmatrix_x4(unsigned (&words)[4], const void* row) {
+    emu::Words loaded = emu_ldmatrix(row);
+    words[0] = loaded[0], words[1] = loaded[1], words[2] = loaded[2], words[3] = loaded[3];
+}

@@ -1,0 +1,5 @@
+__all__ = ["getVersion"]
+
+
+def getVersion():
+    return 13, 0
