@@ -18,9 +18,10 @@ MAX_GRID, MAX_BLOCK, MAX_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 
 DEFAULT_SHARED = 48 << 10
 
 _FLAGS = [
-    *("-O2", "-g1", "-nostdinc", "-fwrapv", "-fno-math-errno", "-fsigned-char"),
+    # DWARF 4, because some addr2line releases lose file names in version 5.
+    *("-O2", "-gdwarf-4", "-g1", "-nostdinc", "-fwrapv", "-fno-math-errno", "-fsigned-char"),
     *("-fno-threadsafe-statics", "-fno-gnu-unique", "-fno-tree-loop-distribute-patterns"),
-    *("-Werror=return-type", "-Wno-narrowing"),
+    *("-Werror=return-type", "-Wno-narrowing", "-fno-optimize-sibling-calls"),
 ]
 _LINK = ["-nostdlib", "-Wl,-z,defs,--wrap=memcpy,--wrap=memset", "-lm", "-lc", "-lgcc"]
 _CHECKED = [

@@ -27,7 +27,7 @@ int emu_barrier(int predicate, int line);
 emu::u64 emu_collective(emu::Collective, emu::u32 mask, emu::u64 value, int operand, int width);
 emu::Floats emu_mma(emu::Words a, emu::u32 b0, emu::u32 b1, emu::Floats c);
 emu::Words emu_ldmatrix(const void* row);
-void emu_atomic(const void* address, emu::u32 size);
+void emu_atomic(const void* address, emu::u32 size, const void* site);
 [[noreturn]] void emu_trap(const char* cause);
 __attribute__((const)) void* emu_dynamic_shared();
 __attribute__((const)) void* emu_static_shared(

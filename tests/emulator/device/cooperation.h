@@ -42,9 +42,10 @@ EMU_EXCHANGES(double, emu::u64)
 
 // Fibers switch only when they wait, so a plain update is atomic. It goes without hooks because
 // emu_atomic has already reported it.
+#define EMU_UNHOOKED __attribute__((no_sanitize_thread, noinline, unused)) static
 #define EMU_ATOMIC(name, T, updated, ...)                                               \
-    __attribute__((no_sanitize_thread)) static inline T name(T* p, __VA_ARGS__ T x) {   \
-        emu_atomic(p, sizeof(T));                                                       \
+    EMU_UNHOOKED T name(T* p, __VA_ARGS__ T x) {                                        \
+        emu_atomic(p, sizeof(T), __builtin_return_address(0));                          \
         T old = *p;                                                                     \
         *p = updated;                                                                   \
         return old;                                                                     \

@@ -17,7 +17,8 @@ constexpr const char* NAMES[] = {
 __attribute__((always_inline)) inline bool arrives_last(
     Warp& warp, Collective op, u32 mask, const void* site) {
     u32 lane = thread % 32;
-    if (!(mask >> lane & 1)) fault(site, "%s with mask %08x omits the calling lane", NAMES[op], mask);
+    if (!(mask >> lane & 1))
+        fault(site, "%s with mask %08x omits the calling lane", NAMES[op], mask);
     u64 call = (u64)op << 32 | mask;
     warp.call[lane] = call;
     warp.site[lane] = site;
@@ -97,7 +98,8 @@ __attribute__((noinline)) void multiply(Warp& warp) {
                 lower += a[g][t][i / 2 * 4 + i % 2 + 2] * b_rows[t][i];
             }
         for (int t = 0; t < 4; ++t)
-            warp.c[4 * g + t] += Floats{upper[2 * t], upper[2 * t + 1], lower[2 * t], lower[2 * t + 1]};
+            warp.c[4 * g + t] +=
+                Floats{upper[2 * t], upper[2 * t + 1], lower[2 * t], lower[2 * t + 1]};
     }
 }
 
@@ -115,7 +117,8 @@ void explain_stuck_warp(u32 index) {
     thread = 32 * index + lane;
     if (mask & warp.exited)
         fault(warp.site[lane], "%s names exited lanes %08x", name, mask & warp.exited);
-    FOR_LANES(other, warp.waiting) if (warp.call[other] == warp.call[lane]) absent &= ~(1u << other);
+    FOR_LANES(other, warp.waiting)
+        if (warp.call[other] == warp.call[lane]) absent &= ~(1u << other);
     fault(warp.site[lane], "deadlock: %s needs lanes %08x, which wait elsewhere", name, absent);
 }
 

@@ -72,10 +72,10 @@ void require_shared(const void* address, u32 size, const void* site) {
 
 EXPORT u32* emu_extents() { return extents[0]; }
 
-EXPORT void emu_atomic(const void* p, u32 size) {
+EXPORT void emu_atomic(const void* p, u32 size, const void* site) {
     if (u64((const char*)p - arena) >> SLOT_BITS == STACK_SLOT)
-        fault(CALLER, "atomic update of a local variable");
-    size == 4 ? check<ATOMIC, 4>(p, 4, CALLER) : check<ATOMIC, 8>(p, 8, CALLER);
+        fault(site, "atomic update of a local variable");
+    size == 4 ? check<ATOMIC, 4>(p, 4, site) : check<ATOMIC, 8>(p, 8, site);
 }
 
 #define HOOKS(n)                                                                   \

@@ -1,12 +1,13 @@
 // Finds conflicting shared-memory accesses that no barrier separates, whichever ran first.
 //
-// A clock ticks at every __syncthreads and __syncwarp. Each word remembers, for each kind of access,
-// who made one since the last barrier and when. A word touched in parts is split into bytes.
+// A clock ticks at every __syncthreads and __syncwarp. Each word remembers, for each kind of
+// access, who made one since the last barrier and when. A word touched in parts splits into bytes.
 #include "runtime.h"
 
 namespace emu {
 namespace {
 constexpr u8 NOBODY = 255;
+constexpr u32 TICK = 32;  // so that a time plus a warp's number is unique
 
 struct Cell {
     u32 time[4], lanes[4];  // by Access; `lanes` are those of `warp`
@@ -17,11 +18,20 @@ struct Cell {
 };
 
 Cell words[SHARED_SPAN / 4], bytes[SHARED_SPAN];
-u32 clock = 1;
+u32 clock;
+// The stint in which one warp alone has been reading a word that is safe for all its lanes.
+// Further reads in that stint need only add their lane.
+u32 reading[SHARED_SPAN / 4];
 u32 known[MAX_THREADS][32];  // [t][l]: thread t is ordered after what lane l did before this time
 
 constexpr bool conflict(Access a, Access b) {
     return a == WRITE || b == WRITE || (a == READ && b == ATOMIC) || (a == ATOMIC && b == READ);
+}
+
+// Those of `lanes` whose accesses at `time` are not ordered before the running thread.
+__attribute__((noinline)) u32 unordered(u32 lanes, u32 time) {
+    for (u32 lane = 0; lane < 32; ++lane) lanes &= ~(u32(time < known[thread][lane]) << lane);
+    return lanes & ~(1u << thread % 32);
 }
 
 __attribute__((noinline)) void require_order(
@@ -30,17 +40,15 @@ __attribute__((noinline)) void require_order(
     char place[128];
     if (cell.warp[earlier] != w || cell.other_warp[earlier] != NOBODY) {
         describe_shared(offset, place);
-        fault(site, "shared-memory race: %s at %s, with no barrier since a %s by warp %u",
+        fault(site, "shared-memory race: %s at %s, with no barrier since the %s by warp %u",
               ACCESS_NAMES[kind], place, ACCESS_NAMES[earlier],
               cell.warp[earlier] != w ? cell.warp[earlier] : cell.other_warp[earlier]);
     }
     if (time < warps[w].synced_at) return;
-    for (u32 rest = cell.lanes[earlier] & ~(1u << thread % 32); rest; rest &= rest - 1) {
-        u32 lane = __builtin_ctz(rest);
-        if (time < known[thread][lane]) continue;
+    if (u32 lanes = unordered(cell.lanes[earlier], time)) {
         describe_shared(offset, place);
-        fault(site, "shared-memory race: %s at %s, with no __syncwarp since a %s by lane %u",
-              ACCESS_NAMES[kind], place, ACCESS_NAMES[earlier], lane);
+        fault(site, "shared-memory race: %s at %s, with no __syncwarp since the %s by lane %u",
+              ACCESS_NAMES[kind], place, ACCESS_NAMES[earlier], __builtin_ctz(lanes));
     }
 }
 
@@ -58,8 +66,12 @@ __attribute__((always_inline)) inline void track(Cell& cell, u32 offset, const v
         cell.warp[kind] = w, cell.other_warp[kind] = NOBODY, cell.lanes[kind] = me;
     } else if (cell.warp[kind] != w) {
         cell.other_warp[kind] = w;
+    } else if (cell.time[kind] < warps[w].synced_at) {
+        cell.lanes[kind] = me;
     } else {
-        cell.lanes[kind] = cell.time[kind] < warps[w].synced_at ? me : cell.lanes[kind] | me;
+        if (cell.time[kind] < warps[w].partly_synced_at)
+            cell.lanes[kind] = unordered(cell.lanes[kind], cell.time[kind]);
+        cell.lanes[kind] |= me;
     }
     cell.time[kind] = clock;
 }
@@ -72,13 +84,21 @@ __attribute__((noinline)) void track_bytes(u32 offset, u32 size, const void* sit
         if (word.split_at < epoch)
             for (u32 i = 0; i < 4; ++i) bytes[at / 4 * 4 + i] = word;
         word.split_at = clock;
+        reading[at / 4] = 0;
         track<kind>(bytes[at], at, site);
     }
 }
-}  // namespace
+
+void allow_shortcuts(const Cell& word, u32 index) {
+    const Warp& warp = warps[thread / 32];
+    u32 safe_before = warp.synced_at > epoch ? warp.synced_at : epoch;
+    if (word.other_warp[READ] != NOBODY) settled[index] = epoch;
+    if (word.time[WRITE] < safe_before && word.time[ATOMIC] < safe_before)
+        reading[index] = warp.stint;
+}
 
 template <Access kind>
-void track_shared(u32 offset, u32 size, const void* site) {
+__attribute__((noinline)) void track_words(u32 offset, u32 size, const void* site) {
     bool counting = launch->count_banks;
     if (counting) note_banks(offset, size, kind, site);
     if ((offset | size) % 4) return track_bytes<kind>(offset, size, site);
@@ -90,14 +110,20 @@ void track_shared(u32 offset, u32 size, const void* site) {
             continue;
         }
         track<kind>(word, at, site);
-        if (kind == READ && word.other_warp[READ] != NOBODY && !counting) settled[at / 4] = epoch;
+        reading[at / 4] = 0;
+        if (kind == READ && !counting) allow_shortcuts(word, at / 4);
     }
 }
+}  // namespace
 
-template void track_shared<READ>(u32, u32, const void*);
-template void track_shared<WRITE>(u32, u32, const void*);
-template void track_shared<ATOMIC>(u32, u32, const void*);
-template void track_shared<RELAXED>(u32, u32, const void*);
+template <Access kind>
+void track_shared(u32 offset, u32 size, const void* site) {
+    if (kind != READ || (offset | size) % 4) return track_words<kind>(offset, size, site);
+    u32 first = offset / 4, stint = warps[thread / 32].stint, me = 1u << thread % 32;
+    for (u32 i = 0; i < size / 4; ++i)
+        if (reading[first + i] != stint) return track_words<kind>(offset, size, site);
+    for (u32 i = 0; i < size / 4; ++i) words[first + i].lanes[READ] |= me;
+}
 
 void set_mapped(u32 offset, u32 size, bool mapped) {
     for (u32 at = 0; at < size; at += 4)
@@ -105,21 +131,26 @@ void set_mapped(u32 offset, u32 size, bool mapped) {
 }
 
 void order_block() {
-    epoch = ++clock;
+    epoch = clock += TICK;
+    for (u32 w = 0; w < MAX_THREADS / 32; ++w) warps[w].stint = clock + w;
     if (launch->count_banks) flush_banks();
 }
 
 void order_lanes(u32 mask) {
-    ++clock;
+    Warp& warp = warps[thread / 32];
+    clock += TICK;
+    warp.stint = clock + thread / 32;
     if (mask == ~0u) {
-        warps[thread / 32].synced_at = clock;
+        warp.synced_at = clock;
         return;
     }
+    warp.partly_synced_at = clock;
     u32(*lanes)[32] = known + thread / 32 * 32;
     u32 merged[32] = {};
     for (u32 l = 0; l < 32; ++l)
         if (mask >> l & 1)
-            for (u32 i = 0; i < 32; ++i) merged[i] = merged[i] > lanes[l][i] ? merged[i] : lanes[l][i];
+            for (u32 i = 0; i < 32; ++i)
+                if (lanes[l][i] > merged[i]) merged[i] = lanes[l][i];
     for (u32 l = 0; l < 32; ++l)
         if (mask >> l & 1) merged[l] = clock;
     for (u32 l = 0; l < 32; ++l)
@@ -129,10 +160,11 @@ void order_lanes(u32 mask) {
 // Called between launches, long before the clock could wrap.
 void rewind_clock() {
     if (clock < 1u << 31) return;
-    clock = 1;
+    clock = 0;
+    memset(reading, 0, sizeof reading);
     memset(words, 0, sizeof words);
     memset(settled, 0, sizeof settled);
     memset(known, 0, sizeof known);
-    for (Warp& warp : warps) warp.synced_at = 0;
+    for (Warp& warp : warps) warp.synced_at = warp.partly_synced_at = 0;
 }
 }  // namespace emu

@@ -1,4 +1,5 @@
 // State shared by the parts of the runtime. One launch runs at a time, one block at a time.
+// runtime.py compiles the parts as one translation unit.
 #pragma once
 #include <cstdint>
 #include <cstring>
@@ -36,6 +37,8 @@ struct Launch {
 struct Warp {
     u32 ready, waiting, exited;  // lane masks; `waiting` is for warp collectives only
     u32 synced_at;               // clock of the last __syncwarp of all 32 lanes
+    u32 partly_synced_at;        // and of fewer
+    u32 stint;                   // names this warp's run since it last synchronised in any way
     u64 call[32];                // collective << 32 | mask
     const void* site[32];
     u64 value[32], result[32];
@@ -75,7 +78,7 @@ void set_mapped(u32 offset, u32 size, bool mapped);
 void order_block();
 void order_lanes(u32 mask);
 template <Access kind>
-void track_shared(u32 offset, u32 size, const void* site);
+__attribute__((always_inline)) inline void track_shared(u32 offset, u32 size, const void* site);
 
 // hooks.cpp
 void select_device(u32 device);

@@ -110,7 +110,7 @@ void run_grid() {
     u64 blocks = (u64)gridDim.x * gridDim.y * gridDim.z;
     u64* order = (u64*)malloc(blocks * sizeof(u64));
     if (!order) {
-        snprintf(launch->fault, sizeof launch->fault, "%llu blocks are too many to emulate", blocks);
+        snprintf(launch->fault, sizeof launch->fault, "%llu blocks are too many", blocks);
         return;
     }
     for (u64 i = 0; i < blocks; ++i) {

@@ -66,7 +66,7 @@ EXPORT void* emu_static_shared(const void* key, const char* name, u32 size, u32 
     if (!launch) return nullptr;
     static_bytes = (static_bytes + alignment - 1) / alignment * alignment + size;
     if (static_bytes > STATIC_LIMIT || count == MAX_VARIABLES)
-        fault(CALLER, "static shared memory reaches %u bytes in %u variables; the limit is %u bytes",
+        fault(CALLER, "static shared memory reaches %u bytes in %u variables; the limit is %u",
               static_bytes, count, STATIC_LIMIT);
     if (static_bytes + launch->dynamic_shared > launch->shared_ceiling)
         fault(CALLER, "%u bytes of static and %u of dynamic shared memory exceed the limit of %u",

@@ -95,7 +95,7 @@ class ndarray:
     nbytes = property(lambda self: self._values.nbytes)
     strides = property(lambda self: self._values.strides)
     device = property(lambda self: Device(self._device))
-    data = property(lambda self: MemoryPointer(self))
+    data = property(lambda self: MemoryPointer._into(self))
     T = property(lambda self: self._over(self._values.T, self._device))
 
     @property

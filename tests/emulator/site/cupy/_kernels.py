@@ -31,10 +31,10 @@ class RawKernel:
     name = property(lambda self: self._source.name)
     options = property(lambda self: self._source.options)
 
-    def __call__(self, grid, block, args, *, shared_mem=0, stream=None):
+    def __call__(self, grid, block, args, *, shared_mem=0):
         if not isinstance(args, tuple):
             raise TypeError(f"args must be a tuple, not {type(args)}")
-        device = (stream or get_current_stream())._on_current_device()
+        device = get_current_stream()._on_current_device()
         values = [self._lower(value, index, device) for index, value in enumerate(args)]
         opt_in = _opt_ins.get((self._source, device))
         kernel = compile_kernel(self._source)

@@ -19,8 +19,13 @@ def _is_pinned(array):
 
 
 class MemoryPointer:
-    def __init__(self, owner):
-        self._owner = owner
+    """Made only by `ndarray.data`."""
+
+    @classmethod
+    def _into(cls, owner):
+        pointer = cls()
+        pointer._owner = owner
+        return pointer
 
     @property
     def ptr(self):

@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
