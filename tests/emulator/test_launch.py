@@ -79,7 +79,8 @@ def test_an_empty_grid_launches_one_block_as_in_cupy():
 def test_launch_bounds_belong_to_their_own_kernel(cupy):
     code = """
         constexpr int WARPS = 2;
-        extern "C" __global__ void __launch_bounds__(32 * (WARPS), 4) narrow() {}
+        #define KERNEL extern "C" __global__ void
+        KERNEL __launch_bounds__(32 * (WARPS), 4) narrow() {}
         extern "C" __global__ __launch_bounds__(256) void wide() {}"""
     module = cupy.RawModule(code=code)
     module.get_function("wide")((1,), (256,), ())

@@ -53,7 +53,8 @@ def _declared_names(declaration: str) -> list[str]:
 
 
 def _export_bounds(code: str, kernel: str) -> str:
-    """Drop every `__launch_bounds__`, and export the kernel's own ahead of its declaration."""
+    """Drop every `__launch_bounds__`, and export the kernel's own at the end of the source."""
+    export = ""
     while match := _BOUNDS.search(code):
         end, depth = match.end(), 1
         while depth:
@@ -62,9 +63,6 @@ def _export_bounds(code: str, kernel: str) -> str:
         bounds = code[match.end() : end - 1]
         before, after = code[: match.start()], "\n" * bounds.count("\n") + code[end:]
         if re.match(rf"[\w\s]*\b{kernel}\s*\(", after):
-            start = re.search(r'(?:(?:extern\s*"C"|__global__|void)\s*)*\Z', before[-200:])[0]
-            value = f"emu::first({' '.join(bounds.split())})"
-            export = f"EMU_API const int emu_max_threads = {value}; "
-            before = before.removesuffix(start) + export + start
+            export = f"\nEMU_API const int emu_max_threads = emu::first({bounds});"
         code = before + after
-    return code
+    return code + export
