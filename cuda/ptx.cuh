@@ -65,4 +65,33 @@ __device__ __forceinline__ void ldmatrix_x4(unsigned (&words)[4], const void* ro
                  : "memory");
 }
 
+// Starts copying 16 aligned bytes from global to shared memory. They arrive by the time this thread
+// has committed and waited; other threads need a barrier after that. sm_75 copies at once.
+__device__ __forceinline__ void copy_async(void* target, const void* source) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                 :
+                 : "r"((unsigned)__cvta_generic_to_shared(target)),
+                   "l"(__cvta_generic_to_global(source))
+                 : "memory");
+#else
+    *(uint4*)target = *(const uint4*)source;
+#endif
+}
+
+// Makes a group of this thread's copies since the last commit, even if there are none.
+__device__ __forceinline__ void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all of this thread's groups but the latest PENDING.
+template <int PENDING>
+__device__ __forceinline__ void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
 #endif

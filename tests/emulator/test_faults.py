@@ -22,6 +22,8 @@ FAULTS = {
     "int4 v = ((int4*)s)[t / 4]; out[t] = v.x + v.w;": "misaligned shared read of 16",
     "unsigned w[4]; ldmatrix_x4(w, d + 8);": "misaligned shared read of 16",
     "unsigned w[4]; ldmatrix_x4(w, out);": "outside shared memory",
+    "copy_async(d, out + 1);": "misaligned global read of 16",
+    "copy_async(d, d + 16);": "outside global memory",
     "__shared__ int big[12289]; big[t] = 1;": "static shared memory reaches",
     "if (t < 40) __syncthreads();": "40 threads wait at __syncthreads, but 24 have exited",
     "if (t < 32) __syncthreads();\nelse __syncthreads();": "divergent barrier",
@@ -72,6 +74,14 @@ def test_a_missing_barrier_fails_under_every_schedule(before, barrier, after):
             run(SHARED + before + barrier + after, blocks=2)
             with pytest.raises(emulator.KernelFault, match="shared-memory race"):
                 run(SHARED + before + after)
+
+
+def test_an_asynchronous_copy_needs_a_barrier_after_its_wait():
+    start = "__shared__ int4 s[64]; copy_async(s + t, out); commit_copies();"
+    wait, barrier, read = "wait_for_copies<0>();", "__syncthreads();", "out[4 + t] = s[63 - t].x;"
+    assert not run(start + wait + barrier + read, size=68).any()
+    with pytest.raises(emulator.KernelFault, match="shared-memory race"):
+        run(start + barrier + wait + read, size=68)
 
 
 def test_volatile_reads_may_race_with_atomics():

@@ -109,6 +109,21 @@ def test_shared_memory_is_poisoned_for_each_block():
     assert_array_equal(run(body, blocks=2, size=256, shared=256), POISON)
 
 
+def test_asynchronous_copies_arrive_group_by_group():
+    body = """
+        __shared__ int4 s[3];
+        out[0] = 5;
+        for (int i = 0; i < 3; ++i) {
+            copy_async(s + i, out);
+            if (i < 2) commit_copies();
+        }
+        wait_for_copies<1>();
+        for (int i = 0; i < 3; ++i) out[i] = s[i].x;
+        wait_for_copies<0>();
+        for (int i = 0; i < 3; ++i) out[3 + i] = s[i].x;"""
+    assert run(body, threads=1, size=6).tolist() == [5, POISON, POISON, 5, 5, POISON]
+
+
 def test_forms_of_shared_declaration():
     preamble = """
         extern __shared__ __align__(16) unsigned char pool[];  // __shared__ in a comment;

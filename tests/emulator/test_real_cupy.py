@@ -33,6 +33,9 @@ extern "C" __global__ void every(float* x) {
     __shared__ uint4 rows[32];
     unsigned a[4], b[2] = {pack_halves(x[0], x[1]), float_to_half(x[2])};
     float c[4] = {half_to_float(b[0])};
+    copy_async(rows + threadIdx.x, x);
+    commit_copies();
+    wait_for_copies<0>();
     ldmatrix_x4(a, rows + threadIdx.x);
     mma_m16n8k16(c, a, b);
     x[threadIdx.x] = c[0] + c[3];

@@ -32,3 +32,9 @@ EMU_INLINE void ldmatrix_x4(unsigned (&words)[4], const void* row) {
     emu::Words loaded = emu_ldmatrix(row);
     words[0] = loaded[0], words[1] = loaded[1], words[2] = loaded[2], words[3] = loaded[3];
 }
+
+EMU_INLINE void copy_async(void* target, const void* source) { emu_copy_async(target, source); }
+EMU_INLINE void commit_copies() { emu_commit_copies(); }
+
+template <int PENDING>
+EMU_INLINE void wait_for_copies() { emu_wait_for_copies(PENDING); }

@@ -44,7 +44,7 @@ void shuffle(Warp& warp, u32 mask) {
             fault(warp.site[lane], "%s with width %d", NAMES[op], width);
         }
         // Reading a lane outside the mask is legal, but its value is undefined.
-        warp.result[lane] = mask >> source & 1 ? warp.value[source] : 0x7ffb7ffb7ffb7ffb;
+        warp.result[lane] = mask >> source & 1 ? warp.value[source] : POISON * 0x100000001ull;
     }
 }
 
@@ -153,7 +153,7 @@ EXPORT Floats emu_mma(Words a, u32 b0, u32 b1, Floats c) {
 }
 
 EXPORT Words emu_ldmatrix(const void* row) {
-    require_shared(row, 16, CALLER);
+    require_shared<READ>(row, CALLER);
     Warp& warp = warps[thread / 32];
     warp.value[thread % 32] = (u64)row;
     if (arrives_last(warp, LDMATRIX, ~0u, CALLER)) {

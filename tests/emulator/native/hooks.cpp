@@ -64,10 +64,17 @@ void select_device(u32 device) {
     extents[device][STACK_SLOT] = SLOT_BYTES;
 }
 
-void require_shared(const void* address, u32 size, const void* site) {
+template <Access kind>
+void require_shared(const void* address, const void* site) {
     if (u64((const char*)address - arena) >= SHARED_SPAN)
-        fault(site, "ldmatrix was given an address outside shared memory");
-    check<READ, 16>(address, size, site);
+        fault(site, "ldmatrix or copy_async was given an address outside shared memory");
+    check<kind, 16>(address, 16, site);
+}
+
+void require_global(const void* address, const void* site) {
+    if (u64((const char*)address - arena) >> SLOT_BITS <= STACK_SLOT)
+        fault(site, "copy_async was given a source outside global memory");
+    check<READ, 16>(address, 16, site);
 }
 
 EXPORT u32* emu_extents() { return extents[0]; }

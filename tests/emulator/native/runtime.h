@@ -17,6 +17,8 @@ constexpr u64 SLOT_BITS = 30, SLOT_BYTES = 1ull << SLOT_BITS, SLOTS = 16384, DEV
 constexpr u64 SHARED_SLOT = 0, STACK_SLOT = 1;
 constexpr u32 SHARED_SPAN = 1 << 20;
 constexpr u32 MAX_THREADS = 1024;
+// A NaN as a half or a float, and a large integer. Unlike all ones, it is not a plausible -1.
+constexpr u32 POISON = 0x7ffb7ffb;
 
 // RELAXED is a volatile read; volatile writes count as ATOMIC.
 enum Access : u32 { READ, WRITE, ATOMIC, RELAXED };
@@ -65,7 +67,6 @@ void explain_stuck_warp(u32 index);
 void open_shared();
 void close_shared();
 void poison_shared();
-void require_shared(const void* address, u32 size, const void* site);
 [[noreturn]] void shared_out_of_bounds(u32 offset, u32 size, Access, const void* site);
 void describe_shared(u32 offset, char (&text)[128]);
 
@@ -82,6 +83,13 @@ __attribute__((always_inline)) inline void track_shared(u32 offset, u32 size, co
 
 // hooks.cpp
 void select_device(u32 device);
+// Check the 16-byte operand of an instruction that is tied to one kind of memory.
+template <Access kind>
+void require_shared(const void* address, const void* site);
+void require_global(const void* address, const void* site);
+
+// copies.cpp
+void forget_copies();
 
 // banks.cpp
 void note_banks(u32 offset, u32 size, Access, const void* site);

@@ -94,6 +94,7 @@ __attribute__((noinline)) void run_block() {
     running = threads;
     make_all_ready();
     poison_shared();
+    forget_copies();
     order_block();
     u32 w = random_member(ready_warps), lane = random_member(warps[w].ready);
     warps[w].ready ^= 1u << lane;

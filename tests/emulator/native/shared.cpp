@@ -17,10 +17,9 @@ struct Variable {
 Variable variables[MAX_VARIABLES];  // the dynamic part first, then static ones as they are reached
 u32 count, static_bytes;
 
-// A NaN as a half or a float, and a large integer. Unlike all ones, it is not a plausible -1.
 void poison(const Variable& variable) {
     u32* words = (u32*)(arena + variable.offset);
-    for (u32 i = 0, n = (variable.size + 3) / 4; i < n; ++i) words[i] = 0x7ffb7ffb;
+    for (u32 i = 0, n = (variable.size + 3) / 4; i < n; ++i) words[i] = POISON;
 }
 
 void add(Variable variable) {
