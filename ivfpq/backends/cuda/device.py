@@ -1,0 +1,132 @@
+"""One GPU: its limits, its allocations, and the one function through which kernels launch."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
+
+import cupy
+from numpy.typing import DTypeLike
+
+from ivfpq.backends.cuda import discovery, planning, source
+from ivfpq.backends.cuda.source import Kernel
+from ivfpq.backends.types import Array
+
+_DEFAULT_SHARED = 48 << 10  # static and dynamic together, unless a kernel opts in to more
+_MOST_STATIC_SHARED = 8 << 10  # of kernels that also take dynamic shared memory
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_THREADS = 128  # in a block of `launch_over`
+
+
+class Launch(NamedTuple):
+    """A checked launch. Its arguments keep its buffers alive."""
+
+    function: Any
+    grid: tuple[int, ...]
+    block: tuple[int]
+    arguments: tuple[Any, ...]
+    shared: int
+
+
+class _Recorder(threading.local):
+    launches: list[Launch] | None = None
+
+
+class Device:
+    def __init__(self, ordinal: int) -> None:
+        found = discovery.properties(ordinal)
+        self.ordinal = ordinal
+        self.limits = planning.Limits(
+            found["multiProcessorCount"],
+            found["sharedMemPerBlockOptin"],
+            found["sharedMemPerMultiprocessor"],
+        )
+        self.tuning = planning.Tuning()
+        self._functions: dict[Kernel, tuple[Any, list[source.Parameter]]] = {}
+        self._recorder = _Recorder()
+        self._lock = threading.Lock()
+
+    def current(self) -> AbstractContextManager[Any]:
+        """Every public method runs inside this. Work goes to the caller's current stream."""
+        discovery.require_owner()
+        return cupy.cuda.Device(self.ordinal)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        return cupy.empty(shape, dtype)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        return cupy.zeros(shape, dtype)
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def launch(
+        self, kernel: Kernel, grid: tuple[int, ...], threads: int, *values: Any, shared: int = 0
+    ) -> None:
+        """Launch unless the grid is empty, with `values` checked against the kernel's source.
+
+        CuPy checks neither their number, their types nor their strides.
+        """
+        if 0 in grid:
+            return
+        if any(size > limit for size, limit in zip(grid, _MAX_GRID, strict=False)):
+            raise MemoryError(f"{kernel.name} needs a grid of {grid}; pass fewer rows at a time.")
+        if kernel not in self._functions:
+            function = cupy.RawKernel(source.text(kernel.file), kernel.name, kernel.options)
+            self._functions[kernel] = function, source.signature(kernel)
+        function, parameters = self._functions[kernel]
+        if len(values) != len(parameters):
+            raise TypeError(f"{kernel.name} takes {len(parameters)} arguments, not {len(values)}")
+        arguments = tuple(map(_argument, parameters, values))
+        if shared + _MOST_STATIC_SHARED > _DEFAULT_SHARED:
+            self._allow_shared(function, max(shared, _DEFAULT_SHARED + 16))
+        function(grid, (threads,), arguments, shared_mem=shared)
+        if self._recorder.launches is not None:
+            self._recorder.launches.append(Launch(function, grid, (threads,), arguments, shared))
+
+    def launch_over(self, kernel: Kernel, threads: int, *values: Any) -> None:
+        """Launch at least `threads` threads, in blocks of a size that the kernel ignores."""
+        self.launch(kernel, (planning.ceil_div(threads, _THREADS),), _THREADS, *values)
+
+    @contextmanager
+    def recording(self, launches: list[Launch] | None) -> Iterator[None]:
+        """Append this thread's launches to `launches`; None suspends an outer recording."""
+        outer, self._recorder.launches = self._recorder.launches, launches
+        try:
+            yield
+        finally:
+            self._recorder.launches = outer
+
+    def in_chunks(self, n: int, row_bytes: int, work: Callable[[slice], None]) -> None:
+        """Cover n rows within the scratch budget, halving a chunk for which memory runs out."""
+        size = max(self.tuning.scratch_bytes // row_bytes, 1)
+        size = planning.ceil_div(n, planning.ceil_div(n, size)) if n else 0
+        start = 0
+        while start < n:
+            size = min(size, n - start)
+            try:
+                work(slice(start, start + size))
+            except MemoryError:
+                if size == 1:
+                    raise
+                size //= 2
+            else:
+                start += size
+
+    def _allow_shared(self, function: Any, size: int) -> None:
+        # Never lowered: another thread, or a recorded launch, may rely on it.
+        with self._lock:
+            if function.max_dynamic_shared_size_bytes < size:
+                function.max_dynamic_shared_size_bytes = size
+
+
+def _argument(parameter: source.Parameter, value: Any) -> Any:
+    if not parameter.is_pointer:
+        return parameter.type(value)  # NumPy refuses a Python integer that does not fit
+    if value is None:
+        return None
+    if not isinstance(value, cupy.ndarray) or not value.flags.c_contiguous:
+        raise TypeError(f"{parameter.name} must be a C-contiguous device array")
+    if parameter.type is not None and value.dtype != parameter.type:
+        raise TypeError(f"{parameter.name} must hold {parameter.type.__name__}, not {value.dtype}")
+    return value

@@ -1,0 +1,29 @@
+"""Codes and terms of prepared vectors."""
+
+import numpy as np
+
+from ivfpq.backends.cuda.assign import assign
+from ivfpq.backends.cuda.device import Device
+from ivfpq.backends.cuda.model import Loaded
+from ivfpq.backends.cuda.residuals import residuals
+from ivfpq.backends.cuda.source import Kernel
+from ivfpq.backends.types import Array
+
+ENCODE = Kernel("encode", "encode")
+
+
+def encode(device: Device, model: Loaded, x: Array, labels: Array) -> tuple[Array, Array | None]:
+    n, metric = len(x), model.space.metric
+    codes = device.empty((n, model.m), np.uint8)
+    terms = None if metric == "ip" else device.empty(n, np.float32)
+
+    def work(rows: slice) -> None:
+        rest = residuals(device, x[rows], model.centroids[None], labels[rows])
+        words = assign(device, rest, model.codebooks)
+        outputs = codes[rows], None if terms is None else terms[rows]
+        arrays = words, labels[rows], model.centroids, model.codebooks, *outputs
+        sizes = len(words), model.m, model.dsub
+        device.launch_over(ENCODE, 32 * len(words), *arrays, *sizes, metric == "cosine")
+
+    device.in_chunks(n, 4 * model.m * (model.dsub + 1), work)
+    return codes, terms

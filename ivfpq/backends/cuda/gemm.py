@@ -1,0 +1,133 @@
+"""The gemm plan's candidates: bounds from tensor cores, then exact scores of what survives."""
+
+import math
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ivfpq.backends.cuda import planning
+from ivfpq.backends.cuda.device import Device
+from ivfpq.backends.cuda.finish import Candidates, Probed
+from ivfpq.backends.cuda.halves import to_halves
+from ivfpq.backends.cuda.model import Loaded
+from ivfpq.backends.cuda.source import Kernel
+from ivfpq.backends.cuda.transfer import upload
+from ivfpq.backends.types import Array, Lists, Request
+
+COUNT = Kernel("gemm_group", "gemm_count")
+STARTS = Kernel("gemm_group", "gemm_starts")
+PAIRS = Kernel("gemm_group", "gemm_pairs")
+LIMITS = Kernel("gemm_group", "gemm_limits")
+SCAN = Kernel("gemm_scan", "gemm_scan")
+RESCORE = Kernel("gemm_rescore", "gemm_rescore")
+
+_PAIR_BYTES = 16
+_RESCORE_THREADS = 128
+
+
+class _Items(NamedTuple):
+    """The blocks of gemm_scan, which depend only on the sizes of the lists."""
+
+    size: int  # vectors in each
+    table: Array  # int32 [blocks, 2]: list and position
+
+
+_items: WeakKeyDictionary[Lists, _Items] = WeakKeyDictionary()
+
+
+def scratch_bytes(device: Device, model: Loaded, lists: Lists, request: Request) -> int:
+    plan = _plan(device, lists, request)
+    halves = 2 * planning.halves(model.m, model.dsub).width
+    return halves + (_PAIR_BYTES + 8) * request.nprobe + 4 * plan.bins + 12 * plan.room
+
+
+def scan_kernel(tuning: planning.Tuning, layout: planning.Halves, seeding: bool) -> Kernel:
+    wide = layout.slabs > 1
+    queries = tuning.gemm_wide_queries if wide else tuning.gemm_queries
+    # 128 registers a thread, unless the sums of a stage alone take that many.
+    threads_together = 256 if wide and queries > 32 else 512
+    return SCAN.using(
+        THREADS=tuning.gemm_threads,
+        BLOCKS=max(threads_together // tuning.gemm_threads, 1),
+        QUERIES=queries,
+        PIECE=layout.piece,
+        STEPS=layout.steps,
+        WIDE=wide,
+        SEEDING=seeding,
+    )
+
+
+def scan(
+    device: Device, model: Loaded, lists: Lists, probed: Probed, request: Request
+) -> Candidates:
+    (nq, nprobe), m, size = probed.bases.shape, model.m, probed.bases.size
+    plan, layout = _plan(device, lists, request), planning.halves(m, model.dsub)
+    items = _items_of(device, lists)
+    queries, norms = to_halves(device, probed.x, m, layout.padded, layout.width, model.half_scale)
+    bins, room = device.empty((nq, plan.bins), np.uint32), (nq, plan.room)
+    out = Candidates(
+        device.empty(room, np.float32), device.empty(room, np.int64), device.empty(nq, np.int32)
+    )
+    pairs, pair_bases = device.empty((size, _PAIR_BYTES), np.uint8), device.empty(size, np.float32)
+
+    starts = device.zeros(2 * len(lists.host_counts) + 1, np.int32)
+    places, grouping = device.empty(size, np.int32), (size, nprobe, plan.seeds)
+    counting = probed.probes, starts, places, bins, out.found
+    device.launch_over(COUNT, size, *counting, *grouping, plan.bins)
+    threads = min(planning.round_up(len(starts), 32), 1024)
+    device.launch(STARTS, (1,), threads, starts, len(starts))
+
+    relative, absolute, tiny = _errors(layout.width)
+
+    def multiply(limits: Array | None) -> None:
+        arrays = probed.probes, probed.bases, norms, limits, starts, places, pairs, pair_bases
+        device.launch_over(PAIRS, size, *arrays, *grouping, tiny)
+        stored = lists.codes, lists.terms, lists.mask, lists.offsets, lists.counts, items.table
+        inputs = starts, pairs, pair_bases, queries, model.half_codebooks
+        sizes = plan.bins if limits is None else plan.room, m, layout.padded // layout.piece
+        rest = layout.slabs, model.metric, lists.epoch, relative, absolute, tiny
+        kernel = scan_kernel(device.tuning, layout, seeding=limits is None)
+        values = *stored, *inputs, bins, *out, *sizes, *rest
+        device.launch(kernel, (len(items.table),), items.size, *values)
+
+    multiply(None)
+    multiply(_limits(device, model, bins, request.candidates))
+    inputs = probed.x, model.table_codebooks, lists.codes, lists.terms, out.slots, out.found
+    shape = plan.room, m, model.dsub, model.metric
+    device.launch(RESCORE, (nq,), _RESCORE_THREADS, *inputs, out.scores, *shape)
+    return out
+
+
+def _plan(device: Device, lists: Lists, request: Request) -> planning.Gemm:
+    nlist = len(lists.host_counts)
+    mean_count = lists.most_slots(nlist) / nlist
+    return planning.gemm(device.tuning, request.candidates, request.nprobe, mean_count)
+
+
+def _errors(width: int) -> tuple[float, float, float]:
+    """A product of halves is within `relative * |vector| + absolute`; `tiny` covers underflow."""
+    relative = planning.HALF_LENGTH * planning.product_error(width)
+    return relative, planning.HALF_LENGTH * math.sqrt(width) * 2.0**-13, width * 2.0**-120
+
+
+def _limits(device: Device, model: Loaded, bins: Array, k: int) -> Array:
+    nq, count = bins.shape
+    limits = device.empty(nq, np.float32)
+    threads, most = planning.selection(device.limits, nq, count, k)
+    lowest = 0.0 if model.space.metric == "l2" else -math.inf
+    values = bins, limits, count, k, most, lowest
+    device.launch(LIMITS, (nq,), threads, *values, shared=planning.ENTRY_BYTES * most)
+    return limits
+
+
+def _items_of(device: Device, lists: Lists) -> _Items:
+    items, size = _items.get(lists), device.tuning.gemm_threads
+    if items is None or items.size != size:
+        tiles = -(-lists.host_counts.astype(np.int64) // size)
+        numbers = np.repeat(np.arange(len(tiles)), tiles)
+        positions = (np.arange(len(numbers)) - (np.cumsum(tiles) - tiles)[numbers]) * size
+        items = _Items(size, upload(np.stack([numbers, positions], axis=1).astype(np.int32)))
+        device.synchronize()  # other threads and streams read it from now on
+        _items[lists] = items
+    return items

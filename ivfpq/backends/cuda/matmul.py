@@ -1,0 +1,33 @@
+"""Float32 matrix products."""
+
+import numpy as np
+
+from ivfpq.backends.cuda.device import Device
+from ivfpq.backends.cuda.planning import ceil_div
+from ivfpq.backends.cuda.source import Kernel
+from ivfpq.backends.types import Array, HostArray
+
+MATMUL = Kernel("matmul", "matmul")
+_TILE, _THREADS = 64, 256
+_SHARE = 1024  # rows that `cross` sums in float32, where memory allows
+_PARTS_BYTES = 32 << 20
+
+
+def project(device: Device, a: Array, b: Array) -> Array:
+    """`a @ b`."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    out = device.empty((rows, columns), np.float32)
+    grid = ceil_div(rows, _TILE), ceil_div(columns, _TILE)
+    device.launch(MATMUL, grid, _THREADS, a, b, out, rows, columns, depth, depth, depth, 1)
+    return out
+
+
+def cross(device: Device, a: Array, b: Array) -> HostArray:
+    """`a.T @ b`. The host adds up the parts, in a fixed order."""
+    (depth, rows), columns = a.shape, b.shape[1]
+    parts = min(ceil_div(depth, _SHARE), max(_PARTS_BYTES // max(4 * rows * columns, 1), 1), 1024)
+    out = device.empty((parts, rows, columns), np.float32)
+    grid = ceil_div(rows, _TILE), ceil_div(columns, _TILE), parts
+    share = ceil_div(depth, max(parts, 1))
+    device.launch(MATMUL, grid, _THREADS, a, b, out, rows, columns, depth, share, 1, rows)
+    return out.get().sum(axis=0, dtype=np.float64)

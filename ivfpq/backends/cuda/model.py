@@ -1,0 +1,52 @@
+"""A training on the device, in each form that kernels read."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ivfpq.backends.cuda import planning
+from ivfpq.backends.cuda.device import Device
+from ivfpq.backends.cuda.transfer import upload
+from ivfpq.backends.types import KSUB, Array, Model, Space
+
+METRICS = ("l2", "ip", "cosine")  # in the order of tables.cuh's Metric
+
+
+class Loaded(NamedTuple):
+    space: Space
+    centroids: Array  # float32 [nlist, m * dsub]
+    codebooks: Array  # float32 [m, KSUB, dsub]
+    table_codebooks: Array  # the same times the table's factor
+    half_codebooks: Array  # those times `half_scale`, as uint16 [m, KSUB, padded]
+    half_scale: float  # a power of two
+    metric: int
+    m: int
+    dsub: int
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (*self[1:5], self.space.mean, self.space.columns, self.space.projection)
+        return sum(array.nbytes for array in arrays if array is not None)
+
+
+def load(device: Device, model: Model) -> Loaded:
+    m, _, dsub = model.codebooks.shape
+    scaled = model.codebooks * np.float32(model.table_factor)
+    # The largest value lands in [2^14, 2^15). The cap keeps a query's unit a normal float.
+    half_scale = 2.0 ** min(15 - math.frexp(float(np.abs(scaled).max()))[1], 50)
+    halves = np.zeros((m, KSUB, planning.halves(m, dsub).padded), np.float16)
+    halves[..., :dsub] = scaled.astype(np.float64) * half_scale
+    loaded = Loaded(
+        space=model.space.moved(upload),
+        centroids=upload(model.centroids),
+        codebooks=upload(model.codebooks),
+        table_codebooks=upload(scaled),
+        half_codebooks=upload(halves.view(np.uint16)),
+        half_scale=half_scale,
+        metric=METRICS.index(model.space.metric),
+        m=m,
+        dsub=dsub,
+    )
+    device.synchronize()  # other threads and streams read it from now on
+    return loaded

@@ -1,0 +1,76 @@
+"""The best k points for each row: the coarse step, exact search, and assignment to lists."""
+
+import numpy as np
+
+from ivfpq.backends.cuda import planning
+from ivfpq.backends.cuda.device import Device
+from ivfpq.backends.cuda.halves import to_halves
+from ivfpq.backends.cuda.selection import entries
+from ivfpq.backends.cuda.source import Kernel
+from ivfpq.backends.types import Array
+
+SCORES = Kernel("nearest", "nearest_scores")
+SELECT = Kernel("nearest", "nearest_select")
+VERIFY = Kernel("nearest", "nearest_verify")
+SCREEN = Kernel("nearest_screen", "nearest_screen")
+
+TEAM = 8  # rows.cuh's
+_TILE, _THREADS = 128, 128
+SCREEN_SHARED = 3 * 2 * _TILE * 80
+
+
+def scores(
+    device: Device, x: Array, points: Array, chosen: Array | None, inner_product: bool
+) -> Array:
+    """Of the points `chosen` (int32 [n, columns]) for each row, or of all points."""
+    columns = len(points) if chosen is None else chosen.shape[1]
+    out = device.empty((len(x), columns), np.float32)
+    sizes = out.size, columns, x.shape[1]
+    device.launch_over(SCORES, TEAM * out.size, x, points, chosen, out, *sizes, inner_product)
+    return out
+
+
+def direct(
+    device: Device, x: Array, points: Array, k: int, inner_product: bool
+) -> tuple[Array, Array]:
+    """Scores every point. For a few rows, or a large k."""
+    n, count = len(x), len(points)
+    best, numbers = device.empty((n, k), np.float32), device.empty((n, k), np.int32)
+    threads, most = planning.selection(device.limits, n, count, k)
+
+    def work(rows: slice) -> None:
+        every = scores(device, x[rows], points, None, inner_product)
+        scratch, shared = entries(device, len(every), most)
+        values = every, best[rows], numbers[rows], scratch, count, k, most
+        device.launch(SELECT, (len(every),), threads, *values, shared=shared)
+
+    device.in_chunks(n, 4 * count + planning.ENTRY_BYTES * most, work)
+    return best, numbers
+
+
+def screened(
+    device: Device, x: Array, points: Array, k: int, inner_product: bool
+) -> tuple[Array, Array]:
+    """The same floats and points, scoring only those that tensor cores cannot rule out."""
+    (n, width), count = x.shape, len(points)
+    best, numbers = device.empty((n, k), np.float32), device.empty((n, k), np.int32)
+    plan, padded = planning.screen(count, width, k), planning.round_up(width, 32)
+    point_halves, point_norms = to_halves(device, points, 1, padded, padded)
+    error = planning.product_error(padded) * planning.HALF_LENGTH**2
+    factor, keep = (1.0, 0.0) if inner_product else (2.0, 1 - (width + 64) * 2.0**-22)
+    constants = error, factor, keep, width * 2.0**-120
+
+    def work(rows: slice) -> None:
+        size = rows.stop - rows.start
+        halves, norms = to_halves(device, x[rows], 1, padded, padded)
+        bounds = device.empty((size, plan.pitch), np.float32)
+        grid = (planning.ceil_div(size, _TILE) * planning.ceil_div(count, _TILE),)
+        arrays = halves, point_halves, norms, point_norms, bounds
+        sizes = size, count, padded, plan.pitch, plan.shift
+        device.launch(SCREEN, grid, _THREADS, *arrays, *sizes, *constants, shared=SCREEN_SHARED)
+        arrays = x[rows], points, bounds, best[rows], numbers[rows]
+        shape = count, width, plan.pitch, plan.shift, k, plan.most, plan.wanted, plan.batch
+        device.launch(VERIFY, (size,), _THREADS, *arrays, *shape, inner_product, shared=plan.shared)
+
+    device.in_chunks(n, 2 * padded + 8 + 4 * plan.pitch, work)
+    return best, numbers

@@ -1,0 +1,15 @@
+"""Each slice less its centre."""
+
+import numpy as np
+
+from ivfpq.backends.cuda.device import Device
+from ivfpq.backends.cuda.source import Kernel
+from ivfpq.backends.types import Array
+
+RESIDUALS = Kernel("residuals", "residuals")
+
+
+def residuals(device: Device, x: Array, centers: Array, labels: Array) -> Array:
+    out = device.empty(x.shape, np.float32)
+    device.launch_over(RESIDUALS, 32 * len(x), x, centers, labels, out, len(x), *centers.shape)
+    return out
