@@ -13,12 +13,12 @@ DEVICE bool is_whole(int block, int m) { return 32 * block + 16 < m; }
 // In 16-byte units. The slot's next chunk is 32 further on.
 DEVICE i64 first_chunk(i64 slot, int m) { return (slot >> 5) * (32 * chunk_count(m)) + (slot & 31); }
 
-// From the slot's first chunk to its byte for subspace s, given `turn` = slot % 32.
-DEVICE int byte_offset(int turn, int s, int m) {
-    const int place = s ^ (is_whole(s >> 5, m) ? turn : turn & 15);
-    return (place >> 4) * 512 + (place & 15);
-}
+// Where byte `place` of a slot lies, from its first. It only moves bits, so it commutes with XOR.
+DEVICE unsigned spread(unsigned place) { return (place >> 4) * 512 + (place & 15); }
+
+// The bits of `spread(slot % 32)` that move subspace s.
+DEVICE unsigned turn_mask(int s, int m) { return is_whole(s >> 5, m) ? spread(31) : spread(15); }
 
 DEVICE i64 code_address(i64 slot, int s, int m) {
-    return 16 * first_chunk(slot, m) + byte_offset(slot & 31, s, m);
+    return 16 * first_chunk(slot, m) + (spread(s) ^ (spread(slot & 31) & turn_mask(s, m)));
 }

@@ -118,11 +118,8 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) fused_scan(
                 copy_tables(shared_tables, tables + block * TABLE_FLOATS, min(resident, blocks - block));
                 __syncthreads();
             }
-            const float* table = shared_tables + held * TABLE_FLOATS;
-#pragma unroll
-            for (int r = 0; r < ROWS; ++r)
-                if (32 * r < warp_left)
-                    sums[r] += block_sum(loaded[r], table, first & 31, is_whole(block, m));
+            if (warp_left > 0)
+                add_block(sums, loaded, shared_tables, held, first & 31, is_whole(block, m));
         }
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {

@@ -9,8 +9,8 @@
 
 struct Decoder {
     const u8* codes[4];    // each vector's first chunk
-    int turns[4];          // its slot % 32
-    const u16* codebooks;  // [m, KSUB, pieces, PIECE]
+    unsigned turns[4];     // spread(slot % 32)
+    const u16* codebooks;  // [m + 1, KSUB, pieces, PIECE]; the last subspace is zeros, for padding
     int m, pieces;
 };
 
@@ -26,12 +26,15 @@ DEVICE void decode(Operands& a, const Decoder& from, int first_step) {
         for (int p = 0; p < 8 / PIECE; ++p) {
             const unsigned piece = (32 * (first_step + step) + 8 * (threadIdx.x % 4)) / PIECE + p;
             const int s = piece / from.pieces, part = piece - s * from.pieces;
-            const Piece* book = (const Piece*)from.codebooks + (s * KSUB * from.pieces + part);
+            int stored = s, subspace = s;
+            stored = min(stored, from.m - 1);  // bound
+            subspace = min(subspace, from.m);  // bound
+            const unsigned place = spread(stored), mask = turn_mask(stored, from.m);
+            const unsigned book = subspace * KSUB * from.pieces + part;
 #pragma unroll
             for (int r = 0; r < 4; ++r) {
-                Piece value = {};
-                if (s < from.m)
-                    value = book[from.codes[r][byte_offset(from.turns[r], s, from.m)] * from.pieces];
+                const unsigned code = from.codes[r][place ^ (from.turns[r] & mask)];
+                const Piece value = ((const Piece*)from.codebooks)[book + code * from.pieces];
 #pragma unroll
                 for (int i = 0; i < PIECE / 2; ++i) {
                     const int word = p * (PIECE / 2) + i;

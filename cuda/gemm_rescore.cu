@@ -6,7 +6,7 @@
 // Changes  scores  float [nq, room] from bases to scores
 //
 // A block owns one query, a warp one survivor at a time, and a lane one subspace of each block:
-// lane_sum is the tree of block_sum. A query that overflowed is left for another plan.
+// lane_sum is the tree of add_block. A query that overflowed is left for another plan.
 #include "tables.cuh"
 
 KERNEL gemm_rescore(

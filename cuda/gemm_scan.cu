@@ -3,71 +3,40 @@
 // Reads   codes, terms, mask, offsets, counts   the lists
 //         items      int2 [blocks]: a list, and a position in it
 //         starts, pairs, pair_bases             from gemm_group.cu
-//         queries    u16  [nq, slabs * STEPS * 32], codebooks u16 [m, KSUB, pieces, PIECE]
+//         queries    u16  [nq, slab_count * STEPS * 32], codebooks as in gemm_decode.cuh
 // With SEEDING, over the seed pairs only:
 // Lowers  bins       unsigned [nq, room] to keys of upper bounds; room is a power of two
 // Otherwise, for each vector whose lower bound reaches the pair's limit:
 // Writes  scores     float [nq, room] (the pair's base) and slots i64 [nq, room], in no order
 //         found      int   [nq], which goes on counting past `room`
 //
-// A warp holds a *slab* of 32 vectors x STEPS steps in registers. Queries stream past through two
-// stages of shared memory, QUERIES at a time. With one slab, a vector is decoded once. If WIDE,
-// the sums of a whole stage stay in registers while the slabs go by.
-#include "gemm.cuh"
+// A warp holds a *slab* of 32 vectors x STEPS steps in registers while queries stream past. With
+// one slab, a vector is decoded once. If WIDE, the products of a whole stage stay in registers
+// while the slabs go by, and a vector is decoded once for every QUERIES queries.
+#include "gemm_bounds.cuh"
 #include "gemm_decode.cuh"
+#include "gemm_stream.cuh"
 
-constexpr int TILES = WIDE ? QUERIES / 8 : 2;  // of 8 queries, summed at once
-constexpr int COPIES = 4 * QUERIES / THREADS;  // queries that each thread helps to fetch
-constexpr int QUEUE = 512;
-static_assert(COPIES * THREADS == 4 * QUERIES, "four threads fetch each query");
+constexpr int HELD = WIDE ? QUERIES / 16 : 1;  // sets of 16 queries whose products are in registers
 
-// A bound on a score is ((product + error) * unit + base) * scale + bias. NaN marks no vector.
-struct Vectors { float error[4], scale[4], bias[4]; };
-
-// Survivors wait in shared memory, so that no global atomic's latency stalls the multiplying.
-struct Survivors {
-    const Pair* pairs;
-    const float* pair_bases;
-    float* scores;
-    i64* slots;
-    int* found;
-    i64 first;
-    int room;
-    int2* queue;
-    int* queued;
-
-    DEVICE void write(int pair, int vector) const {
-        const i64 query = pairs[pair].query;
-        const int place = atomicAdd(&found[query], 1);
-        if (place >= room) return;  // bound
-        scores[query * room + place] = pair_bases[pair];
-        slots[query * room + place] = first + vector;
-    }
-
-    DEVICE void add(int pair, int vector) const {
-        const int place = atomicAdd(queued, 1);
-        if (place < QUEUE) queue[place] = make_int2(pair, vector);
-        else write(pair, vector);
-    }
-};
-
-DEVICE int own_vector(int r) { return threadIdx.x / 32 * 32 + 8 * r + lane_index() / 4; }
-
-// The products of 8 queries, at `tile`, with this warp's slab.
-DEVICE void multiply(float (&sums)[2][4], const Operands& a, const uint4* tile) {
+// Adds the products of this warp's slab with the 16 queries from column `from`.
+DEVICE void multiply(Products& products, const Operands& a, const Stage& stage, int from) {
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
-        const uint4 words = tile[step * 4 * QUERIES + lane_index()];
-        const unsigned b[2][2] = {{words.x, words.y}, {words.z, words.w}};
 #pragma unroll
-        for (int i = 0; i < 4; ++i) mma_m16n8k16(sums[i % 2], a[step][i / 2][i % 2], b[i / 2]);
+        for (int j = 0; j < 2; ++j) {
+            const uint4 words = ((const uint4*)stage.halves[step])[4 * (from + 8 * j) + lane_index()];
+            const unsigned b[2][2] = {{words.x, words.y}, {words.z, words.w}};
+#pragma unroll
+            for (int i = 0; i < 4; ++i)
+                mma_m16n8k16(products[j][i % 2], a[step][i / 2][i % 2], b[i / 2]);
+        }
     }
 }
 
-// Column c of this lane's two.
-DEVICE float bound(const float (&sums)[2][4], const Vectors& v, const Pair& pair, int r, int c) {
-    const float product = sums[r / 2][r % 2 * 2 + c] + v.error[r];
-    return fmaf(fmaf(product, pair.unit, pair.base), v.scale[r], v.bias[r]);
+DEVICE void clear(Products& products) {
+#pragma unroll
+    for (int e = 0; e < 16; ++e) products[e / 8][e / 4 % 2][e % 4] = 0;
 }
 
 KERNEL __launch_bounds__(THREADS, BLOCKS) gemm_scan(
@@ -77,8 +46,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) gemm_scan(
     const u16* queries, const u16* __restrict__ codebooks, unsigned* bins, float* scores,
     i64* slots, int* found, int room, int m, int pieces, int slab_count, int metric, int epoch,
     float relative, float absolute, float tiny) {
-    __shared__ __align__(16) uint4 stages[2][STEPS * QUERIES * 4];  // [step, query, lane % 4]
-    __shared__ __align__(16) Pair stage_pairs[2][QUERIES];
+    __shared__ __align__(16) Stage stages[2];
     __shared__ __align__(8) int2 queue[QUEUE];
     __shared__ int queued;
     const int2 item = items[blockIdx.x];
@@ -86,39 +54,12 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) gemm_scan(
     if (begin == end) return;
     const int slabs = WIDE ? slab_count : 1, count = counts[item.x] - item.y;
     const i64 first = offsets[item.x] + item.y;
-    const Survivors survivors = {pairs, pair_bases, scores, slots, found, first, room, queue, &queued};
     const float side = SEEDING ? 1.0f : -1.0f;
-    if (threadIdx.x == 0) queued = 0;
-
-    // The queries of a stage are looked up one stage before they are fetched. Spare columns
-    // repeat the last pair.
-    int next_start = begin, next_slab = 0, next_queries[COPIES];
-    auto next_pair = [&](int i) {
-        int pair = next_start + i * (THREADS / 4) + threadIdx.x / 4;
-        pair = min(pair, end - 1);  // bound
-        return pair;
-    };
-    auto look_up = [&] {
-#pragma unroll
-        for (int i = 0; i < COPIES; ++i) next_queries[i] = pairs[next_pair(i)].query;
-    };
-    auto fetch = [&](int stage) {
-#pragma unroll
-        for (int i = 0; i < COPIES; ++i) {
-            const int own = i * THREADS + threadIdx.x;
-            const u16* row = queries + ((i64)next_queries[i] * slabs + next_slab) * (32 * STEPS);
-#pragma unroll
-            for (int step = 0; step < STEPS; ++step)
-                copy_async(&stages[stage][step * 4 * QUERIES + own], row + 32 * step + own % 4 * 8);
-            if (own % 4 == 0) copy_async(&stage_pairs[stage][own / 4], &pairs[next_pair(i)]);
-        }
-        commit_copies();
-        if (++next_slab < slabs) return;
-        next_slab = 0, next_start += QUERIES;
-        look_up();
-    };
-    look_up();
-    fetch(0);
+    const Survivors out = {pairs, pair_bases, scores, slots, found, first, room, queue, &queued};
+    if (!SEEDING && threadIdx.x == 0) queued = 0;
+    Stream stream = {pairs, queries, slabs, end, begin, 0, {}};
+    stream.look_up();
+    stream.fetch(stages[0]);
 
     Decoder decoder = {{}, {}, codebooks, m, pieces};
     Vectors vectors;
@@ -127,64 +68,44 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) gemm_scan(
         int vector = own_vector(r);
         vector = min(vector, count - 1);  // bound
         const i64 slot = first + vector;
-        decoder.codes[r] = codes + 16 * first_chunk(slot, m), decoder.turns[r] = slot & 31;
-        const bool live = own_vector(r) < count && (!mask || mask[slot] > epoch);
-        vectors.scale[r] = metric == COSINE ? terms[slot] : 1.0f;
-        vectors.bias[r] = live ? widen(metric == L2 ? terms[slot] : 0.0f, side, tiny) : NOT_A_NUMBER;
+        decoder.codes[r] = codes + 16 * first_chunk(slot, m), decoder.turns[r] = spread(slot & 31);
+        const float term = terms ? terms[slot] : 0.0f;
+        const bool live = (own_vector(r) < count) & (!mask || mask[slot] > epoch);
+        vectors.scale[r] = metric == COSINE ? term : 1.0f;
+        vectors.bias[r] = live ? widen(metric == L2 ? term : 0.0f, side, tiny) : NOT_A_NUMBER;
     }
     const bool busy = threadIdx.x / 32 * 32 < count;
-    float squares[4] = {}, sums[TILES][2][4];
+    float squares[4] = {};
     Operands a;
     auto load_slab = [&](int slab, bool measure) {
         decode(a, decoder, slab * STEPS);
         if (!measure) return;
         add_squares(squares, a);
-#pragma unroll
-        for (int r = 0; r < 4; ++r) vectors.error[r] = side * (relative * sqrtf(squares[r]) + absolute);
+        const float longest = fmaxf(fmaxf(squares[0], squares[1]), fmaxf(squares[2], squares[3]));
+        vectors.error = side * (relative * sqrtf(longest) + absolute);
     };
     if (!WIDE && busy) load_slab(0, true);
 
-    for (int start = begin, slab = 0, stage = 0; start < end; stage ^= 1) {
+    Products products[HELD];
+    for (int start = begin, slab = 0, turn = 0; start < end; turn ^= 1) {
+        if (WIDE && busy) load_slab(slab, start == begin);
         wait_for_copies<0>();
         __syncthreads();
-        if (next_start < end) fetch(stage ^ 1);
-        if (WIDE && busy) load_slab(slab, start == begin);
+        if (stream.start < end) stream.fetch(stages[turn ^ 1]);
         const int columns = busy ? min(QUERIES, end - start) : 0;
-        for (int from = 0; from < (WIDE ? min(columns, 1) : columns); from += 8 * TILES) {
-#pragma unroll
-            for (int j = 0; j < TILES; ++j) {
-#pragma unroll
-                for (int e = 0; e < 8; ++e)
-                    if (!WIDE || slab == 0) sums[j][e / 4][e % 4] = 0;
-                if (!WIDE || 8 * j < columns) multiply(sums[j], a, &stages[stage][4 * (from + 8 * j)]);
-            }
-            if (slab < slabs - 1) continue;
-#pragma unroll
-            for (int e = 0; e < 2 * TILES; ++e) {
-                const int column = from + e / 2 * 8 + threadIdx.x % 4 * 2 + e % 2;
-                const Pair pair = stage_pairs[stage][column];
-                float bounds[4];
-#pragma unroll
-                for (int r = 0; r < 4; ++r) bounds[r] = bound(sums[e / 2], vectors, pair, r, e % 2);
-                const float least = fminf(fminf(bounds[0], bounds[1]), fminf(bounds[2], bounds[3]));
-                if (!(least <= pair.limit && column < columns)) continue;
-#if SEEDING
-                const int bin = (first / 4 + threadIdx.x / 4) & (room - 1);
-                atomicMin(&bins[(i64)pair.query * room + bin], key_of(least));
-#else
-                unsigned hits = 0;
-#pragma unroll
-                for (int r = 0; r < 4; ++r) hits |= (bounds[r] <= pair.limit) << r;
-                for (; hits; hits &= hits - 1) survivors.add(start + column, own_vector(__ffs(hits) - 1));
-#endif
-            }
+#pragma unroll(HELD)
+        for (int from = 0; from < QUERIES; from += 16) {
+            if (from >= columns) break;
+            Products& own = products[from / 16 % HELD];
+            if (!WIDE || slab == 0) clear(own);
+            multiply(own, a, stages[turn], from);
+            if (WIDE && slab < slabs - 1) continue;
+            const Pair* staged = stages[turn].pairs + from;
+            const int bin = (first / 4 + threadIdx.x / 4) & (room - 1);
+            if (SEEDING) seed(own, vectors, staged, columns - from, bins, bin, room);
+            else out.sift(own, vectors, staged, start + from, columns - from);
         }
         if (++slab == slabs) slab = 0, start += QUERIES;
     }
-#if !SEEDING
-    __syncthreads();
-    int waiting = queued;
-    waiting = min(waiting, QUEUE);  // bound
-    for (int i = threadIdx.x; i < waiting; i += THREADS) survivors.write(queue[i].x, queue[i].y);
-#endif
+    if (!SEEDING) out.flush();
 }

@@ -24,19 +24,26 @@ DEVICE void load_table(float* shared, const float* table, int block, int m, int 
     }
 }
 
+// Four bytes of a plain row from subspace s on, with zeros past m.
+DEVICE unsigned load_word(const u8* row, int s, int m) {
+    if (s + 4 <= m && (size_t)row % 4 == 0) return *(const unsigned*)(row + s);
+    unsigned word = 0;
+#pragma unroll 1
+    for (int i = 0; i < min(4, m - s); ++i) word |= (unsigned)row[s + i] << 8 * i;
+    return word;
+}
+
+// A plain row is put in the order of codes.cuh as it is read.
 DEVICE CodeBlock load_codes(const u8* codes, i64 row, int block, int m) {
-#if PACKED
-    return load_block((const uint4*)codes + first_chunk(row, m), block, m);
-#else
-    unsigned words[8] = {};
+    if (PACKED) return load_block((const uint4*)codes + first_chunk(row, m), block, m);
+    const int turn = row & 31;
+    unsigned words[8];
 #pragma unroll
-    for (int p = 0; p < 32; ++p) {
-        const int s = column_subspace(block, p ^ (row & 31), m);
-        if (s >= m) continue;  // bound
-        words[p / 4] |= (unsigned)codes[row * m + s] << 8 * (p % 4);
+    for (int i = 0; i < 8; ++i) {
+        const int s = column_subspace(block, 4 * i ^ (turn & 28), m);
+        words[i] = __byte_perm(load_word(codes + row * m, s, m), 0, 0x3210 ^ 0x1111 * (turn & 3));
     }
     return {{words[0], words[1], words[2], words[3]}, {words[4], words[5], words[6], words[7]}};
-#endif
 }
 
 // A warp for each group. `sign` is -1 for minima.
@@ -51,7 +58,7 @@ DEVICE void write_extremes(
     }
 }
 
-KERNEL __launch_bounds__(THREADS, 2) scan_pq_codes(
+KERNEL __launch_bounds__(THREADS, PACKED ? 2 : 1) scan_pq_codes(
     const u8* codes, const int* buckets, const float* bases, const int* limits, const i64* firsts,
     const float* tables, const float* bias, const float* scale, const u8* mask, int* actual_count,
     float* distances, float* extremes, int* pq_ivf, int* pq_index, int ns, int table_count, int m,
@@ -85,13 +92,14 @@ KERNEL __launch_bounds__(THREADS, 2) scan_pq_codes(
                 load_table(shared_table, table, block, m, ksub);
                 __syncthreads();
             }
+            CodeBlock loaded[ROWS] = {};
 #pragma unroll
             for (int r = 0; r < ROWS; ++r) {
                 if (own + r * THREADS >= stop) continue;  // bound
-                const i64 row = first + own + r * THREADS;
-                const CodeBlock loaded = load_codes(codes, row, block, m);
-                sums[r] += block_sum(loaded, shared_table, row & 31, is_whole(block, m));
+                loaded[r] = load_codes(codes, first + own + r * THREADS, block, m);
             }
+            if (own < stop)
+                add_block(sums, loaded, shared_table, 0, (first + own) & 31, is_whole(block, m));
         }
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {

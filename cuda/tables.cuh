@@ -28,25 +28,6 @@ DEVICE float table_entry(const float* slice, const float* codeword, int dsub) {
     return sum;
 }
 
-// `column` is in bytes, and byte i of the word reads column ^ 4 i.
-DEVICE float word_sum(unsigned word, const float* table, unsigned column) {
-    float entries[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-        const unsigned row = (i == 0 ? word << 7 : word >> (8 * i - 7)) & 0x7f80;
-        entries[i] = *(const float*)((const u8*)table + (row | (column ^ 4 * i)));
-    }
-    return (entries[0] + entries[1]) + (entries[2] + entries[3]);
-}
-
-// Sums are pairwise trees. XOR only swaps the children of some nodes, and addition commutes, so
-// the float does not depend on `turn`.
-DEVICE float chunk_sum(uint4 chunk, const float* table, int turn) {
-    const unsigned column = 4 * turn;
-    return (word_sum(chunk.x, table, column) + word_sum(chunk.y, table, column ^ 16)) +
-           (word_sum(chunk.z, table, column ^ 32) + word_sum(chunk.w, table, column ^ 48));
-}
-
 struct CodeBlock { uint4 low, high; };
 
 DEVICE CodeBlock load_block(const uint4* first, int block, int m) {
@@ -55,9 +36,38 @@ DEVICE CodeBlock load_block(const uint4* first, int block, int m) {
     return codes;
 }
 
-DEVICE float block_sum(const CodeBlock& codes, const float* table, int turn, bool whole) {
-    const float low = chunk_sum(codes.low, table, turn);
-    return whole ? low + chunk_sum(codes.high, table, turn ^ 16) : low;
+// Byte i of the word picks a row of 128 bytes, and reads it at `column ^ 4 i`. One dp4a both
+// extracts the byte and forms the address.
+DEVICE float word_sum(unsigned word, const float* tables, unsigned column) {
+    float entries[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+        entries[i] = *(const float*)((const u8*)tables + __dp4a(word, 128u << 8 * i, column ^ 4 * i));
+    return (entries[0] + entries[1]) + (entries[2] + entries[3]);
+}
+
+DEVICE float chunk_sum(uint4 chunk, const float* tables, unsigned column) {
+    return (word_sum(chunk.x, tables, column) + word_sum(chunk.y, tables, column ^ 16)) +
+           (word_sum(chunk.z, tables, column ^ 32) + word_sum(chunk.w, tables, column ^ 48));
+}
+
+// Adds block `held` of `tables` to the sums of N vectors whose slots are all `turn` modulo 32.
+// A block is summed as a pairwise tree. XOR only swaps the children of some of its nodes, and
+// addition commutes, so the float does not depend on `turn`.
+template <int N>
+DEVICE void add_block(
+    float (&sums)[N], const CodeBlock (&codes)[N], const float* tables, int held, int turn,
+    bool whole) {
+    const unsigned column = 4 * (held * TABLE_FLOATS + turn);
+    float trees[N];
+#pragma unroll
+    for (int r = 0; r < N; ++r) trees[r] = chunk_sum(codes[r].low, tables, column);
+    if (whole) {
+#pragma unroll
+        for (int r = 0; r < N; ++r) trees[r] += chunk_sum(codes[r].high, tables, column ^ 64);
+    }
+#pragma unroll
+    for (int r = 0; r < N; ++r) sums[r] += trees[r];
 }
 
 // `sum` is the running sum of the blocks. A NaN stays one.

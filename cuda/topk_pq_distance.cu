@@ -55,7 +55,7 @@ struct ChosenSlots {
     DEVICE u64 tie(int i) const { return slots.tie(slot(i)); }
 };
 
-KERNEL __launch_bounds__(1024) topk_pq_distance(
+KERNEL __launch_bounds__(1024, 1) topk_pq_distance(
     const int* actual_count, const float* distances, const float* extremes, const int* pq_ivf,
     const int* pq_index, const i64* offsets, const i64* ids, float* best_distance, int* best_ivf,
     int* best_index, Entry* scratch, i64 width, int group_size, int k, int most_groups, int most,

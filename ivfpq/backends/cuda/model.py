@@ -18,7 +18,7 @@ class Loaded(NamedTuple):
     centroids: Array  # float32 [nlist, m * dsub]
     codebooks: Array  # float32 [m, KSUB, dsub]
     table_codebooks: Array  # the same times the table's factor
-    half_codebooks: Array  # those times `half_scale`, as uint16 [m, KSUB, padded]
+    half_codebooks: Array  # those times `half_scale`, then zeros: uint16 [m + 1, KSUB, padded]
     half_scale: float  # a power of two
     metric: int
     m: int
@@ -35,8 +35,8 @@ def load(device: Device, model: Model) -> Loaded:
     scaled = model.codebooks * np.float32(model.table_factor)
     # The largest value lands in [2^14, 2^15). The cap keeps a query's unit a normal float.
     half_scale = 2.0 ** min(15 - math.frexp(float(np.abs(scaled).max()))[1], 50)
-    halves = np.zeros((m, KSUB, planning.halves(m, dsub).padded), np.float16)
-    halves[..., :dsub] = scaled.astype(np.float64) * half_scale
+    halves = np.zeros((m + 1, KSUB, planning.halves(m, dsub).padded), np.float16)
+    halves[:m, :, :dsub] = scaled.astype(np.float64) * half_scale
     loaded = Loaded(
         space=model.space.moved(upload),
         centroids=upload(model.centroids),
