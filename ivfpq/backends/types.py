@@ -81,7 +81,8 @@ class Lists:
     """One immutable view of the slot table. List `i` is `counts[i]` slots from `offsets[i]`.
 
     A list starts at any slot, not at a group boundary. Slots outside every list hold arbitrary
-    bytes (NaN terms too) and may be written while a search runs.
+    bytes (NaN terms too) and may be written while a search runs. Columns hold a multiple of 64
+    slots, so that whole groups can be read.
 
     A row of `refine` is `dim` values `v`, zero-padded to a multiple of four bytes and, unless
     they are float32, followed by two floats, `step` and `low` (1 and 0 for float32). It stands for

@@ -1,0 +1,164 @@
+"""Callers' arrays, of any library: read a chunk at a time as float32, and answered in kind."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ivfpq.backends.types import MAX_MAGNITUDE, Array, HostArray
+from ivfpq.checks import INT64_MAX
+
+CHUNK_BYTES = 32 << 20
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+
+
+def is_cupy(data: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(data, sys.modules["cupy"].ndarray)
+
+
+def is_torch(data: Any) -> bool:
+    return "torch" in sys.modules and isinstance(data, sys.modules["torch"].Tensor)
+
+
+def to_host(data: Any) -> HostArray:
+    """A NumPy array from a list or from an array of any library, on any device."""
+    if is_torch(data):
+        data = data.detach().cpu()
+        return (data.float() if str(data.dtype) == "torch.bfloat16" else data).numpy()
+    return data.get() if is_cupy(data) else np.asarray(data)
+
+
+def as_ids(ids: Any, name: str = "ids") -> HostArray:
+    """A 1-D int64 array. Floats and booleans are refused, never rounded."""
+    array = to_host(sorted(ids) if isinstance(ids, set | frozenset) else ids)
+    if array.ndim > 1:
+        raise ValueError(f"{name} has shape {array.shape}; it must be 1-D.")
+    if array.size and array.dtype.kind not in "iu":
+        fix = "Use the ids that it marks." if array.dtype == bool else "Convert them first."
+        raise TypeError(
+            f"{name} has type {array.dtype} (it starts with {array.flat[0]!s:.40}); "
+            f"ids are integers from 0 to 2**63 - 1. {fix}"
+        )
+    if array.dtype == np.uint64 and array.size and array.max() > INT64_MAX:
+        raise ValueError(f"row {array.argmax()} of {name} is {array.max()}; ids end at 2**63 - 1.")
+    return np.ascontiguousarray(array, np.int64)
+
+
+class Vectors:
+    """A checked matrix of the caller's, never modified and never converted whole."""
+
+    __slots__ = ("data", "dim", "name", "rows", "single")
+
+    def __init__(self, data: Any, name: str, dim: int | None = None) -> None:
+        """With `dim` known, a 1-D array is a single vector."""
+        if type(data) is not np.ndarray or data.dtype.kind not in "fiu":
+            data = _sliceable(data, name)
+        self.single = len(data.shape) == 1 and dim is not None and data.shape[0] > 0
+        if self.single:
+            data = data[:][None]
+        elif dim is not None and tuple(data.shape) == (0,):
+            data = data.reshape(0, dim)
+        if len(data.shape) != 2:
+            raise ValueError(
+                f"{name} has shape {tuple(data.shape)}; it must be 2-D, with a vector in each row."
+            )
+        self.data, self.name = data, name
+        self.rows, self.dim = int(data.shape[0]), int(data.shape[1])
+        if dim is not None and self.dim != dim:
+            fix = "Transpose it." if self.rows == dim else "Use vectors from the same source."
+            raise ValueError(f"{name} has {self.dim} dimensions but must have {dim}. {fix}")
+
+    def chunk(self, begin: int, end: int, device: str) -> Array:
+        """Rows as C-contiguous float32: on `device` if they are there already, else on the host."""
+        part = self.data[begin:end]
+        if type(part) is np.ndarray and part.dtype == np.float32:
+            return np.require(part, requirements="CA")
+        if is_torch(part):
+            part = part.float().contiguous()
+            if str(part.device) == device != "cpu":
+                return sys.modules["cupy"].from_dlpack(part)
+        elif is_cupy(part) and f"cuda:{part.device.id}" == device:
+            with part.device:
+                return sys.modules["cupy"].ascontiguousarray(part, np.float32)
+        with np.errstate(over="ignore"):  # the infinity is then refused, with its row
+            return np.require(to_host(part), np.float32, "CA")
+
+    def spans(self, chunk_bytes: int = CHUNK_BYTES) -> Iterator[tuple[int, int]]:
+        size = max(1, chunk_bytes // (4 * self.dim))
+        return ((begin, min(begin + size, self.rows)) for begin in range(0, self.rows, size))
+
+    def take(self, rows: HostArray) -> HostArray:
+        """Rows, by ascending number, as float32 on the host."""
+        if isinstance(self.data, np.ndarray):
+            return Vectors(self.data[rows], self.name).chunk(0, len(rows), "cpu")
+        out = np.empty((len(rows), self.dim), np.float32)
+        for begin, end in self.spans():
+            a, b = np.searchsorted(rows, (begin, end))
+            if a < b:
+                first = int(rows[a])
+                out[a:b] = self.chunk(first, int(rows[b - 1]) + 1, "cpu")[rows[a:b] - first]
+        return out
+
+    def answer(self, result: Array) -> Any:
+        """A result, from the host or from these vectors' device, as their kind of array."""
+        if type(self.data) is np.ndarray:
+            return result
+        if is_torch(self.data):
+            torch = sys.modules["torch"]
+            wrap = torch.from_dlpack if is_cupy(result) else torch.from_numpy
+            return wrap(result).to(self.data.device)
+        if is_cupy(self.data):
+            with self.data.device:
+                return sys.modules["cupy"].asarray(result)
+        return result
+
+    def refusal(self, row: int) -> ValueError:
+        """Why a kernel refused this row."""
+        values = to_host(self.data[row : row + 1])[0].astype(np.float64)
+        largest = np.abs(values).max()
+        if np.isnan(largest):
+            fault = "contains NaN"
+        elif np.isinf(largest):
+            fault = "contains infinity"
+        elif largest < np.finfo(np.float32).tiny:
+            fault = "is all zeros, so it has no cosine with anything"
+        else:
+            fault = (
+                f"contains {largest:.3g}, which is beyond float32 or over {MAX_MAGNITUDE:.0e} "
+                "times the data's usual size"
+            )
+        return ValueError(
+            f"row {row} of {self.name} {fault}; nothing was changed. Drop or repair the row."
+        )
+
+
+def _sliceable(data: Any, name: str) -> Any:
+    """Something with a shape whose slices `to_host` reads: an array, or an HDF5 data set, say."""
+    if hasattr(data, "toarray") or getattr(data, "is_sparse", False):
+        raise TypeError(f"{name} is sparse; vectors must be dense. Convert it first.")
+    if np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked values; fill them, or drop their rows.")
+    if is_torch(data):
+        data = data.detach()
+    elif not (is_cupy(data) or isinstance(data, np.ndarray)):
+        data = _foreign(data, name)
+    kind = str(data.dtype).removeprefix("torch.") if is_torch(data) else data.dtype.name
+    if not kind.startswith(("float", "bfloat", "int", "uint")):
+        raise TypeError(f"{name} has type {kind}; vectors must be floats or integers.")
+    return data
+
+
+def _foreign(data: Any, name: str) -> Any:
+    if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in _DLPACK_CUDA:
+        import cupy
+
+        return cupy.from_dlpack(data)
+    if isinstance(getattr(data, "dtype", None), np.dtype) and len(getattr(data, "shape", ())) == 2:
+        return data
+    if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+        return np.from_dlpack(data)
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a matrix; all its rows must have one length.") from error

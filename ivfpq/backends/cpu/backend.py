@@ -1,0 +1,78 @@
+"""The CPU's `Backend`."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ivfpq.backends.cpu import codes, jit, operators, prepare
+from ivfpq.backends.cpu.assign import assign
+from ivfpq.backends.cpu.engine import CpuEngine
+from ivfpq.backends.cpu.fused import byte_levels
+from ivfpq.backends.cpu.nearest import nearest
+from ivfpq.backends.cpu.update import cross, residuals, update
+from ivfpq.backends.protocol import Operators
+from ivfpq.backends.types import Array, Costs, HostArray, Model, Space
+
+_STAGING_BYTES = 1 << 30
+
+
+class CpuBackend:
+    name = "cpu"
+    ops: Operators = operators
+
+    new_codes = staticmethod(codes.new_codes)
+    take_codes = staticmethod(codes.take_codes)
+    put_codes = staticmethod(codes.put_codes)
+    assign = staticmethod(assign)
+    update = staticmethod(update)
+    residuals = staticmethod(residuals)
+    cross = staticmethod(cross)
+    nearest = staticmethod(nearest)
+
+    def costs(self, model: Model) -> Costs:
+        """Per core. Only their ratios matter, and those follow from the instruction set."""
+        wide = 1.0 if jit.AVX512 else 1.5
+        shuffled = 0.045 if jit.AVX512 else 0.06
+        return Costs(
+            product=0.022 * wide,
+            table=0.06 / (1 if model.nibbles is None else 12),
+            lookup=shuffled if byte_levels(model) else 0.3,
+            decode=0.1,
+            multiply=0.005 * wide if jit.VNNI or jit.NEON_DOT else 0.014 if jit.AVX2 else 0.08,
+            pair=0.3,
+            candidate=12.0,
+            refine=0.3,
+            gemm_call=400_000.0,
+        )
+
+    def engine(self, model: Model) -> CpuEngine:
+        return CpuEngine(model)
+
+    def free_bytes(self) -> int:
+        """A fixed allowance: the rest of the host's memory is the caller's."""
+        return _STAGING_BYTES
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
+        return jit.aligned(shape, dtype)
+
+    def upload(self, array: Array) -> HostArray:
+        return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())
+
+    def download(self, array: HostArray) -> HostArray:
+        return array
+
+    def stream(self, chunks: Iterable[Array]) -> Iterator[HostArray]:
+        return map(self.upload, chunks)
+
+    def take(self, array: HostArray, rows: HostArray) -> HostArray:
+        return np.take(array, rows, axis=0)
+
+    def put(self, array: HostArray, rows: HostArray, values: HostArray) -> None:
+        array[rows] = values
+
+    def synchronize(self) -> None:
+        """Nothing here is asynchronous."""
+
+    def prepare(self, space: Space, rows: HostArray) -> HostArray:
+        return prepare.prepare(prepare.Mapping.of(space), rows)

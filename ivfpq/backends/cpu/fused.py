@@ -1,0 +1,209 @@
+"""The fused plan: one query at a time, its table in cache, a running threshold.
+
+Where the processor can look up bytes in registers, the table is also rounded *down* to bytes.
+The sum of those is a lower bound of a slot's score, found for 64 slots at once; only slots whose
+bound reaches the threshold are scored from the float table, so the answer is the staged plan's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ivfpq.backends.cpu import heap
+from ivfpq.backends.cpu.bits import bits_between, drop_first_bit, first_bit
+from ivfpq.backends.cpu.byte_ops import HAS_LOOKUP16, HAS_LOOKUP256, lookup16, lookup256
+from ivfpq.backends.cpu.codes import GROUP
+from ivfpq.backends.cpu.gen_adc import by_dimension, fill_table
+from ivfpq.backends.cpu.jit import inline, kernel, routine, scratch
+from ivfpq.backends.cpu.prepare import COSINE, IP
+from ivfpq.backends.cpu.probe import Coarse, probe_rows
+from ivfpq.backends.cpu.refine import finish_rows
+from ivfpq.backends.cpu.scan_pq_codes import sum_entries
+from ivfpq.backends.cpu.simd import (
+    Vector,
+    at_most,
+    convert,
+    fma,
+    highest,
+    interleave,
+    item,
+    load,
+    lowest,
+    maximum,
+    minimum,
+    prefetch,
+    reinterpret,
+    splat,
+    store,
+)
+from ivfpq.backends.cpu.slots import Slots, score_of
+from ivfpq.backends.types import KSUB, HostArray, Model
+
+PADDED = -2  # what `search` returns beside -1, for success, and the number of an unusable row
+
+
+class Books(NamedTuple):
+    books: HostArray  # times the table factor, `by_dimension`; of 16 codewords for 4-bit codes
+    levels: int  # the largest byte in a table; 0 where tables are not rounded to bytes
+
+    @classmethod
+    def of(cls, model: Model) -> "Books":
+        books = model.codebooks if model.nibbles is None else model.nibbles
+        return cls(by_dimension(books * np.float32(model.table_factor)), byte_levels(model))
+
+
+def byte_levels(model: Model) -> int:
+    """Sums must fit in 16 bits, and the two lookups of a byte of 4-bit codes in 8."""
+    if model.nibbles is None:
+        return min(255, 65535 // len(model.codebooks)) if HAS_LOOKUP256 else 0
+    return min(127, 65535 // len(model.nibbles)) if HAS_LOOKUP16 else 0
+
+
+@routine
+def _round_down(
+    table: HostArray, n: int, ksub: int, levels: int, lows: HostArray, rounded: HostArray
+) -> tuple[float, float]:
+    """Fill `rounded`; `floor + step * sum of bytes` never exceeds the float sum of entries."""
+    widest, floor, size = np.float32(1e-30), 0.0, 0.0
+    for s in range(n):
+        low = high = load(table, s * ksub, 16)
+        for at in range(s * ksub + 16, (s + 1) * ksub, 16):
+            low, high = minimum(low, load(table, at, 16)), maximum(high, load(table, at, 16))
+        lows[s], top = lowest(low), highest(high)
+        widest = max(widest, top - lows[s])
+        floor += lows[s]
+        size += max(top, -lows[s])
+    inverse = np.float32(levels) / widest
+    for s in range(n):
+        for at in range(s * ksub, (s + 1) * ksub, 16):
+            steps = (load(table, at, 16) - item(lows, s)) * inverse
+            store(rounded, at, convert(convert(steps, np.int32), np.uint8))
+    return np.float32(floor - size * (n + 16) * 2.0**-23), np.float32(1) / inverse  # type: ignore[return-value]
+
+
+@routine
+def _pair_up(nibbles: HostArray, m: int, table: HostArray) -> None:
+    """The table of whole bytes from the tables of their two halves."""
+    for s in range(m):
+        low = load(nibbles, 32 * s, 16)
+        for high in range(16):
+            store(table, s * KSUB + 16 * high, low + item(nibbles, 32 * s + 16 + high))
+
+
+@inline
+def _sum_bytes(
+    codes: HostArray, at: int, ahead: int, m: int, rounded: HostArray, nibbles: bool
+) -> Vector:
+    """The sums of a group's bytes. Adding pairs of lanes as one saves widening them."""
+    both = odd = splat(np.uint16(0), 32)
+    for s in range(m):
+        code = load(codes, at + s * GROUP, GROUP)
+        prefetch(codes, ahead + s * GROUP)
+        if nibbles:
+            high = reinterpret(reinterpret(code, np.uint16) >> 4, np.uint8)
+            found = lookup16(load(rounded, 32 * s, 16), code & 15)
+            found += lookup16(load(rounded, 32 * s + 16, 16), high & 15)
+        else:
+            found = lookup256(load(rounded, s * KSUB, KSUB), code)
+        pairs = reinterpret(found, np.uint16)
+        both, odd = both + pairs, odd + (pairs >> 8)
+    return convert(interleave(both - (odd << 8), odd), np.float32)
+
+
+@routine
+def _scan(
+    metric: int,
+    slots: Slots,
+    probes: HostArray,
+    base: HostArray,
+    table: HostArray,
+    rounded: HostArray,
+    nibbles: bool,
+    floor: float,
+    step: float,
+    best: HostArray,
+    places: HostArray,
+) -> None:
+    codes, terms, m = slots.codes, slots.terms, slots.codes.shape[1]
+    size = m * GROUP
+    for probe in range(len(probes)):
+        begin = slots.offsets[probes[probe]]
+        end = begin + slots.counts[probes[probe]]
+        following = slots.offsets[probes[min(probe + 1, len(probes) - 1)]] // GROUP
+        for group in range(begin // GROUP, -(-end // GROUP) if end > begin else 0):
+            first = group * GROUP
+            hits = bits_between(begin - first, end - first)
+            if len(slots.mask):
+                hits &= ~at_most(load(slots.mask, first, GROUP), slots.epoch)
+            if step > 0 and hits:
+                ahead = group + 1 if first + GROUP < end else following
+                for lane in range(0, GROUP, 16):
+                    prefetch(terms, ahead * GROUP + lane)
+                if nibbles:
+                    sums = _sum_bytes(codes, group * size, ahead * size, m, rounded, True)
+                else:
+                    sums = _sum_bytes(codes, group * size, ahead * size, m, rounded, False)
+                bound = fma(sums, step, floor) + base[probe]
+                if metric != IP:
+                    term = load(terms, first, GROUP)
+                    bound = bound * term if metric == COSINE else bound + term
+                hits &= at_most(bound, item(best, 0))
+            while hits:
+                lane = first_bit(hits)
+                partial = base[probe] + sum_entries(
+                    codes, group * size + lane, GROUP, table, m, KSUB
+                )
+                score = score_of(metric, partial, terms, first + lane)
+                heap.push(best, places, score, first + lane, slots.ids)
+                hits = drop_first_bit(hits)
+
+
+@kernel
+def search(
+    coarse: Coarse,
+    books: Books,
+    slots: Slots,
+    queries: HostArray,
+    nprobe: int,
+    candidates: int,
+    keep_slots: bool,
+    distances: HostArray,
+    ids: HostArray,
+) -> int:
+    """A whole search, from the caller's queries to results, in one call."""
+    nq, m = len(queries), slots.codes.shape[1]
+    n, dsub, ksub = books.books.shape
+    x = np.empty((nq, n * dsub), np.float32)
+    probes, base = np.empty((nq, nprobe), np.int64), np.empty((nq, nprobe), np.float32)
+    bad = probe_rows(coarse, queries, x, probes, base)
+    if bad >= 0:
+        return bad
+    best, places = np.empty((nq, candidates), np.float32), np.empty((nq, candidates), np.int64)
+    table, lows = scratch(m * KSUB, np.float32), scratch(n, np.float32)
+    nibbles = ksub != KSUB
+    entries = scratch(n * ksub, np.float32) if nibbles else table
+    rounded = scratch(n * ksub, np.uint8)
+    floor = step = np.float32(0)
+    for i in range(nq):
+        fill_table(x[i], books.books, True, entries)
+        if nibbles:
+            _pair_up(entries, m, table)
+        if books.levels:
+            floor, step = _round_down(entries, n, ksub, books.levels, lows, rounded)  # type: ignore[assignment]
+        heap.clear(best[i], places[i])
+        metric = coarse.mapping.metric
+        _scan(
+            metric,
+            slots,
+            probes[i],
+            base[i],
+            table,
+            rounded,
+            nibbles,
+            floor,
+            step,
+            best[i],
+            places[i],
+        )  # type: ignore[arg-type]
+    padded = finish_rows(coarse.mapping, slots, queries, best, places, keep_slots, distances, ids)
+    return PADDED if padded else -1

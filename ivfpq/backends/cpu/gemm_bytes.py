@@ -1,0 +1,130 @@
+"""The byte operands of the gemm plan: codewords and queries rounded to 8 bits, with their errors.
+
+A *word* is four consecutive dimensions in an int32, the unit of `dot4`. Each subspace is padded
+with zeros to whole words, and a vector to a multiple of 16 dimensions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ivfpq.backends.cpu.byte_ops import DOT_OFFSET, dot4
+from ivfpq.backends.cpu.codes import GROUP
+from ivfpq.backends.cpu.jit import PANEL, aligned, inline, routine
+from ivfpq.backends.cpu.simd import (
+    convert,
+    fma,
+    highest,
+    item,
+    load,
+    maximum,
+    reinterpret,
+    set_item,
+    splat,
+    store,
+    total,
+)
+from ivfpq.backends.types import KSUB, HostArray, Model
+
+_TO_NEAREST = np.float32(1.5 * 2**23)  # adding it rounds to an integer, left in the low bits
+_OFFSETS = np.int32(np.full(4, DOT_OFFSET, np.uint8).view(np.int32)[0])
+
+
+class ByteBooks(NamedTuple):
+    words: HostArray  # int32 [depth, KSUB]: word j of each codeword, bytes plus DOT_OFFSET
+    floats: HostArray  # float32 [depth, KSUB, 4]: the same unrounded, times the table factor
+    subspace: HostArray  # int64 [depth]: the subspace of word j
+    centroids: HostArray  # float32 [nlist, padded width]
+    step: float  # what one unit of a byte stands for
+    error: float  # the most that rounding moves a decoded residual
+
+    @classmethod
+    def of(cls, model: Model) -> "ByteBooks":
+        m, _, dsub = model.codebooks.shape
+        books = np.pad(model.codebooks, ((0, 0), (0, 0), (0, -dsub % 4)))
+        step = max(float(np.abs(books).max()), 1e-15) / (DOT_OFFSET - 1)
+        units = np.rint(books / step)
+        error = np.sqrt(((books - units * np.float64(step)) ** 2).sum(axis=2).max(axis=1).sum())
+
+        def by_word(values: HostArray) -> HostArray:
+            words = values.reshape(m, KSUB, -1, 4).transpose(0, 2, 1, 3).reshape(-1, KSUB, 4)
+            out = aligned(words.shape, words.dtype)
+            out[:] = words
+            return out
+
+        words = by_word((units + DOT_OFFSET).astype(np.uint8)).view(np.int32)[..., 0]
+        floats = by_word(books * np.float32(model.table_factor))
+        subspace = np.arange(len(words)) // (len(words) // m)
+        return cls(words, floats, subspace, pad_to_words(model.centroids, m), step, float(error))
+
+
+def pad_to_words(x: HostArray, m: int) -> HostArray:
+    dsub = x.shape[1] // m
+    if dsub % 4 == 0 and x.shape[1] % 16 == 0:
+        return x
+    spaced = np.pad(x.reshape(len(x), m, dsub), ((0, 0), (0, 0), (0, -dsub % 4)))
+    spaced = spaced.reshape(len(x), -1)
+    return np.pad(spaced, ((0, 0), (0, -spaced.shape[1] % 16)))
+
+
+@routine
+def round_query(
+    x: HostArray, origin: HostArray, words: HostArray
+) -> tuple[float, float, float, int]:
+    """Round `x - origin` to signed bytes.
+
+    Returns the unit, the length of the rounded vector, its distance from the true one, and what
+    DOT_OFFSET adds to its product with any residual.
+    """
+    top = splat(np.float32(1e-15), 16)
+    for at in range(0, len(x), 16):
+        value = load(x, at, 16) - load(origin, at, 16)
+        top = maximum(top, maximum(value, 0 - value))
+    step = highest(top) / np.float32(127)
+    inverse = np.float32(1) / step
+    lengths = errors = sums = splat(np.float32(0), 16)
+    for at in range(0, len(x), 16):
+        value = (load(x, at, 16) - load(origin, at, 16)) * inverse
+        shifted = value + _TO_NEAREST
+        units = shifted - _TO_NEAREST
+        store(
+            words, at // 4, reinterpret(convert(reinterpret(shifted, np.int32), np.int8), np.int32)
+        )
+        lengths, sums = fma(units, units, lengths), sums + units
+        errors = fma(value - units, value - units, errors)
+    length, error = np.sqrt(total(lengths)) * step, np.sqrt(total(errors)) * step
+    return step, length, error, np.int64(total(sums)) * DOT_OFFSET
+
+
+@routine
+def decode_group(
+    words: HostArray, subspace: HostArray, codes: HostArray, decoded: HostArray, norms: HostArray
+) -> None:
+    """One group's codes [m, GROUP] into `decoded` [depth, GROUP], and squared lengths in units."""
+    depth = len(words)
+    for j in range(depth):
+        column = item(subspace, j) * GROUP
+        for lane in range(0, GROUP, 8):
+            eight = total(reinterpret(load(codes, column + lane, 8), np.int64))
+            for i in range(8):
+                code = (eight >> 8 * i) & 255
+                set_item(decoded, j * GROUP + lane + i, item(words, j * KSUB + code))
+    for lane in range(0, GROUP, PANEL):
+        squares = sums = splat(np.int32(0), PANEL)
+        for j in range(depth):
+            shifted = load(decoded, j * GROUP + lane, PANEL)
+            signed = reinterpret(reinterpret(shifted, np.uint8) - DOT_OFFSET, np.int32)
+            squares, sums = dot4(squares, shifted, signed), dot4(sums, _OFFSETS, signed)
+        store(norms, lane, convert(squares - sums, np.float32))
+
+
+@inline
+def exact_entries(
+    floats: HostArray, subspace: HostArray, x: HostArray, codes: HostArray, lane: int
+) -> float:
+    """In float32, what the table entries of one slot of a group would sum to."""
+    a = b = c = d = splat(np.float32(0), 4)
+    for j in range(len(subspace)):
+        code = item(codes, item(subspace, j) * GROUP + lane)
+        a, b, c, d = b, c, d, fma(load(x, 4 * j, 4), load(floats, 4 * (j * KSUB + code), 4), a)
+    return total((a + b) + (c + d))

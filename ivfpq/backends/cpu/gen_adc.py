@@ -1,0 +1,56 @@
+"""GenADC: tables of distances, or products, between a query's slices and the codewords."""
+
+import numpy as np
+
+from ivfpq import pool
+from ivfpq.backends.cpu.jit import aligned, frozen, kernel, routine
+from ivfpq.backends.cpu.simd import fma, item, load, splat, store
+from ivfpq.backends.types import HostArray
+
+
+def by_dimension(codebooks: HostArray) -> HostArray:
+    """[m, ksub, dsub] as [m, dsub, ksub], with `ksub` padded to a multiple of 16."""
+    m, ksub, dsub = codebooks.shape
+    books = aligned((m, dsub, -(-ksub // 16) * 16), np.float32)
+    books[..., :ksub] = codebooks.transpose(0, 2, 1)
+    return books
+
+
+@routine
+def fill_table(query: HostArray, books: HostArray, product: bool, table: HostArray) -> None:
+    """Fill `table` [m, ksub] from codebooks that are `by_dimension`."""
+    m, dsub, ksub = books.shape
+    for s in range(m):
+        for c in range(0, ksub, 16):
+            sums = splat(np.float32(0), 16)
+            for j in range(s * dsub, (s + 1) * dsub):
+                words, value = load(books, j * ksub + c, 16), item(query, j)
+                gap = words - value
+                sums = fma(words, value, sums) if product else fma(gap, gap, sums)
+            store(table, s * ksub + c, sums)
+
+
+@kernel
+def _gen_adc(rows: HostArray, books: HostArray, product: bool, tables: HostArray) -> None:
+    for i in range(len(rows)):
+        fill_table(rows[i], books, product, tables[i])
+
+
+def gen_adc(
+    queries: HostArray,
+    codebooks: HostArray,
+    centroids: HostArray | None,
+    buckets: HostArray | None,
+    inner_product: bool,
+) -> HostArray:
+    slices = queries[:, None] if centroids is None else queries[:, None] - centroids[buckets]
+    rows, books = frozen(slices.reshape(-1, queries.shape[1])), by_dimension(codebooks)
+    m, _, padded = books.shape
+    tables = np.empty((len(rows), m, padded), np.float32)
+    pool.spread(
+        len(rows),
+        pool.grain_for(books.size / 20),
+        lambda a, b: _gen_adc(rows[a:b], books, inner_product, tables[a:b]),
+    )
+    tables = tables.reshape(*slices.shape[:2], m, padded)
+    return np.ascontiguousarray(tables[..., : codebooks.shape[1]])

@@ -1,0 +1,109 @@
+"""The best k by (score, id), as a max-heap of scores and slot numbers.
+
+It is always full: an empty place holds infinity and slot -1, so `scores[0]` is the threshold that
+a newcomer must reach. Ids are read only to break ties; with no ids the lower slot wins.
+"""
+
+import numpy as np
+
+from ivfpq.backends.cpu.bits import count_bits, drop_first_bit, first_bit
+from ivfpq.backends.cpu.jit import frozen, inline, routine
+from ivfpq.backends.cpu.simd import (
+    Vector,
+    at_most,
+    highest,
+    item,
+    load,
+    lowest,
+    minimum,
+    set_item,
+    splat,
+)
+from ivfpq.backends.types import HostArray
+
+INFINITY = np.float32(np.inf)
+NO_IDS = frozen(np.empty(0, np.int64))
+
+
+@inline
+def clear(scores: HostArray, slots: HostArray) -> None:
+    for i in range(len(scores)):
+        set_item(scores, i, INFINITY)
+        set_item(slots, i, -1)
+
+
+@inline
+def _worse(score: float, slot: int, other_score: float, other_slot: int, ids: HostArray) -> bool:
+    if score != other_score:
+        return score > other_score
+    if len(ids) and slot >= 0 and other_slot >= 0:
+        return item(ids, slot) > item(ids, other_slot)
+    return bool(np.uint64(slot) > np.uint64(other_slot))
+
+
+@inline
+def _sink(
+    scores: HostArray, slots: HostArray, size: int, score: float, slot: int, ids: HostArray
+) -> None:
+    hole, child = 0, 1
+    while child < size:
+        right = min(child + 1, size - 1)
+        child += _worse(
+            item(scores, right), item(slots, right), item(scores, child), item(slots, child), ids
+        )
+        if not _worse(item(scores, child), item(slots, child), score, slot, ids):
+            break
+        set_item(scores, hole, item(scores, child))
+        set_item(slots, hole, item(slots, child))
+        hole, child = child, 2 * child + 1
+    set_item(scores, hole, score)
+    set_item(slots, hole, slot)
+
+
+@inline
+def push(scores: HostArray, slots: HostArray, score: float, slot: int, ids: HostArray) -> None:
+    """Keep the entry if it beats the worst. A NaN never does."""
+    if _worse(item(scores, 0), item(slots, 0), score, slot, ids):
+        _sink(scores, slots, len(scores), score, slot, ids)
+
+
+@routine
+def sort(scores: HostArray, slots: HostArray, ids: HostArray) -> None:
+    """Turn the heap into a list, best first."""
+    for size in range(len(scores) - 1, 0, -1):
+        score, slot = item(scores, size), item(slots, size)
+        set_item(scores, size, item(scores, 0))
+        set_item(slots, size, item(slots, 0))
+        _sink(scores, slots, size, score, slot, ids)
+
+
+@inline
+def kth_bound(minima: Vector, k: int) -> float:
+    """A value that at least `k <= 64` lanes do not exceed, close above the k-th lowest."""
+    low, high = lowest(minima), highest(minimum(minima, np.float32(3e38)))
+    if count_bits(at_most(minima, high)) < k:
+        return float(INFINITY)
+    for _ in range(8):
+        middle = np.float32(0.5) * low + np.float32(0.5) * high
+        enough = count_bits(at_most(minima, middle)) >= k
+        low, high = (low, middle) if enough else (middle, high)
+    return high
+
+
+@routine
+def push_row(scores: HostArray, slots: HostArray, row: HostArray, first: int) -> None:
+    """Offer `row[i]` as slot `first + i`. The row is padded with NaN to a multiple of 64."""
+    bound = INFINITY
+    if scores[0] == INFINITY and len(scores) <= 64:
+        # The lanes' minima are 64 distinct entries, so they bound the k-th best: most entries
+        # then never reach the heap.
+        minima = splat(INFINITY, 64)
+        for at in range(0, len(row), 64):
+            minima = minimum(load(row, at, 64), minima)
+        bound = np.float32(kth_bound(minima, len(scores)))
+    for at in range(0, len(row), 64):
+        hits = at_most(load(row, at, 64), min(bound, item(scores, 0)))
+        while hits:
+            i = at + first_bit(hits)
+            push(scores, slots, item(row, i), first + i, NO_IDS)
+            hits = drop_first_bit(hits)

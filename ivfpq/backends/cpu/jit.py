@@ -1,0 +1,81 @@
+"""How kernels are compiled and cached, and what the processor they are compiled for can do."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding
+import numba
+import numpy as np
+from numba.core.registry import cpu_target
+
+from ivfpq.backends.types import HostArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba's own view of the target, so NUMBA_CPU_NAME and NUMBA_CPU_FEATURES force another path.
+_FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+LLVM = llvmlite.binding.llvm_version_info[0]
+NEON = llvmlite.binding.get_process_triple().startswith(("aarch64", "arm64"))
+NEON_DOT = NEON and "+dotprod" in _FEATURES
+AVX2 = "+avx2" in _FEATURES
+AVX512 = "+avx512bw" in _FEATURES
+VBMI = AVX512 and "+avx512vbmi" in _FEATURES
+VNNI = "+avx512vnni" in _FEATURES if AVX512 else "+avxvnni" in _FEATURES
+
+# A register tile is ROWS x PANEL 32-bit sums: 24 of the 32 registers of AVX-512 and NEON,
+# 12 of the 16 of AVX2.
+ROWS = 6
+PANEL = 64 if AVX512 else 16
+
+# Numba's cache notices only edits to a kernel's own file, so the names it stores kernels under
+# carry a digest of every file that they may call into.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and may allocate."""
+    function.__qualname__ += f"_{_DIGEST}"
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with contextlib.suppress(RuntimeError):  # no folder is writable: compile in every process
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def _internal(**options: bool) -> Callable[[Function], Function]:
+    return numba.njit(
+        error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+    )
+
+
+# For functions that only kernels call. Without reference counting (_nrt) they cannot allocate,
+# and taking a view of an array costs nothing.
+inline = _internal(_nrt=False, forceinline=True)
+routine = _internal(_nrt=False)
+allocating = _internal()
+
+
+@allocating
+def scratch(count: int, dtype: Any) -> HostArray:
+    """An uninitialised 1-D array that starts on a cache line."""
+    spare = np.empty(count + 64, dtype)
+    skip = (-np.int64(spare.ctypes.data) & 63) // spare.itemsize
+    return spare[skip : skip + count]
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
+    """A zeroed array that starts on a cache line. Its pages are not resident until written."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    spare = np.zeros(size + 64, np.uint8)
+    skip = -spare.ctypes.data % 64
+    return spare[skip : skip + size].view(dtype).reshape(shape)
+
+
+def frozen(array: HostArray) -> HostArray:
+    """A read-only view. Numba compiles once per writability, and mapped files are read-only."""
+    view = array.view(np.ndarray)
+    view.setflags(write=False)
+    return view

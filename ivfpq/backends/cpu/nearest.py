@@ -1,0 +1,57 @@
+"""The k nearest of a set of points by brute force: the coarse step, and exact search."""
+
+import numpy as np
+
+from ivfpq import pool
+from ivfpq.backends.cpu import heap
+from ivfpq.backends.cpu.jit import PANEL, allocating, kernel, scratch
+from ivfpq.backends.cpu.tile import distances, multiply, to_panels
+from ivfpq.backends.types import HostArray
+
+_BLOCK_ROWS = 48  # share each panel while it is in the first-level cache
+_BLOCK_PANELS = 1024 // PANEL
+
+
+@allocating
+def nearest_rows(
+    x: HostArray, panels: HostArray, product: bool, scores: HostArray, numbers: HostArray
+) -> None:
+    """Fill `scores` and `numbers` [len(x), k], best first. The panels are padded with NaN."""
+    stride = min(len(panels), _BLOCK_PANELS) * PANEL
+    most = min(len(x), _BLOCK_ROWS)
+    block = scratch(most * stride, np.float32).reshape(most, stride)
+    for begin in range(0, len(x), _BLOCK_ROWS):
+        rows = x[begin : begin + _BLOCK_ROWS]
+        for i in range(begin, begin + len(rows)):
+            heap.clear(scores[i], numbers[i])
+        for first in range(0, len(panels), _BLOCK_PANELS):
+            part = panels[first : first + _BLOCK_PANELS]
+            if product:
+                multiply(rows, part, -1.0, block)
+            else:
+                distances(rows, part, block)
+            for i in range(len(rows)):
+                row = block[i][: len(part) * PANEL]
+                heap.push_row(scores[begin + i], numbers[begin + i], row, first * PANEL)
+        for i in range(begin, begin + len(rows)):
+            heap.sort(scores[i], numbers[i], heap.NO_IDS)
+
+
+@kernel
+def _nearest(
+    x: HostArray, panels: HostArray, product: bool, scores: HostArray, numbers: HostArray
+) -> None:
+    nearest_rows(x, panels, product, scores, numbers)
+
+
+def nearest(
+    x: HostArray, points: HostArray, k: int, inner_product: bool
+) -> tuple[HostArray, HostArray]:
+    panels = to_panels(points, np.nan)
+    scores, numbers = np.empty((len(x), k), np.float32), np.empty((len(x), k), np.int64)
+    pool.spread(
+        len(x),
+        max(_BLOCK_ROWS, pool.grain_for(points.size / 50)),
+        lambda a, b: _nearest(x[a:b], panels, inner_product, scores[a:b], numbers[a:b]),
+    )
+    return scores, numbers.astype(np.int32)

@@ -1,0 +1,60 @@
+"""The slot table as kernels take it, and a slot's score."""
+
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ivfpq.backends.cpu.jit import frozen, inline
+from ivfpq.backends.cpu.prepare import COSINE, L2
+from ivfpq.backends.cpu.scan_pq_codes import NO_FLOATS, NO_MASK
+from ivfpq.backends.cpu.simd import item
+from ivfpq.backends.types import HostArray, Lists
+
+NO_REFINE, INT8, FLOAT16, FLOAT32 = range(4)
+_NO_ROWS = frozen(np.empty((0, 0), np.uint8))
+
+
+class Slots(NamedTuple):
+    """`Lists`, read-only and with empty arrays in place of None, so that it has one Numba type."""
+
+    codes: HostArray
+    ids: HostArray
+    terms: HostArray
+    offsets: HostArray
+    counts: HostArray
+    mask: HostArray
+    epoch: int
+    refine: HostArray
+    refine_type: int
+
+    @classmethod
+    def of(cls, lists: Lists) -> "Slots":
+        if lists not in _converted:
+            _converted[lists] = cls._convert(lists)
+        return _converted[lists]
+
+    @classmethod
+    def _convert(cls, lists: Lists) -> "Slots":
+        return cls(
+            frozen(lists.codes),
+            frozen(lists.ids),
+            NO_FLOATS if lists.terms is None else frozen(lists.terms),
+            frozen(lists.offsets),
+            frozen(lists.counts),
+            NO_MASK if lists.mask is None else frozen(lists.mask),
+            lists.epoch,
+            _NO_ROWS if lists.refine is None else frozen(lists.refine),
+            (None, "int8", "float16", "float32").index(lists.refine_type),
+        )
+
+
+_converted: WeakKeyDictionary[Lists, Slots] = WeakKeyDictionary()
+
+
+@inline
+def score_of(metric: int, partial: Any, terms: HostArray, slot: int) -> Any:
+    """The score of a slot whose base and table entries sum to `partial`."""
+    if metric == L2:
+        return max(partial + item(terms, slot), np.float32(0))
+    return partial * item(terms, slot) if metric == COSINE else partial

@@ -1,0 +1,35 @@
+"""Checks of scalar arguments. A message gives the value, the rule and the fix."""
+
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+Choice = TypeVar("Choice")
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+
+
+def integer(name: str, value: Any, low: int, high: int = INT64_MAX) -> int:
+    if type(value) is not int:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} is {value!r}; it must be an integer.")
+        value = operator.index(value)
+    if not low <= value <= high:
+        rule = f"at least {low:,}" if value < low else f"at most {high:,}"
+        raise ValueError(f"{name} is {value:,}; it must be {rule}.")
+    return value
+
+
+def real(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} is {value!r}; it must be a number.")
+    if value != value:
+        raise ValueError(f"{name} is NaN; it must be a number.")
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Sequence[Choice]) -> Choice:
+    if isinstance(value, str | numbers.Integral | None) and value in choices:
+        return choices[choices.index(value)]  # type: ignore[arg-type]
+    raise ValueError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}.")

@@ -1,0 +1,122 @@
+"""A k-nearest search of one state: chunks of queries, further probing, and merging tables."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ivfpq.arrays import Vectors, to_host
+from ivfpq.backends.types import MAX_SELECT, Array, Found, HostArray, Request
+from ivfpq.errors import BadRowError
+from ivfpq.search import plans
+from ivfpq.search.host_refine import refine_on_host
+from ivfpq.storage.state import State
+from ivfpq.storage.table import Table
+
+
+class SearchResult(NamedTuple):
+    """Each query's neighbours, best first."""
+
+    distances: Any  # float32
+    ids: Any  # int64; -1 where there is no neighbour
+
+
+class Settings(NamedTuple):
+    k: int
+    nprobe: int
+    refine_factor: float  # 1 without a refine copy
+    total_limit: int | None = None
+    plan: str = "auto"
+
+    @property
+    def candidates(self) -> int:
+        return math.ceil(self.k * self.refine_factor - 1e-9)
+
+    def check_plan(self) -> None:
+        if self.plan in ("auto", "staged"):
+            return
+        if self.total_limit is not None:
+            raise ValueError(f"plan {self.plan!r} takes no total_limit; use plan 'auto'.")
+        if self.candidates > MAX_SELECT:
+            raise ValueError(
+                f"k times refine_factor is {self.candidates:,}, and plan {self.plan!r} keeps at "
+                f"most {MAX_SELECT:,}; use plan 'auto'."
+            )
+
+
+def search(state: State, q: Vectors, settings: Settings) -> SearchResult:
+    parts = []
+    for begin, end in q.spans() if q.rows else [(0, 0)]:
+        try:
+            parts.append(search_rows(state, q.chunk(begin, end, state.backend.name), settings))
+        except BadRowError as error:
+            raise q.refusal(begin + error.row) from None
+    return answer(q, parts)
+
+
+def answer(q: Vectors, parts: list[Found]) -> SearchResult:
+    """The results of successive chunks of `q`, as the caller expects them."""
+    distances, ids, _ = parts[0]
+    if len(parts) > 1:
+        distances, ids = (_joined([part[i] for part in parts]) for i in (0, 1))
+    if q.single:
+        distances, ids = distances[0], ids[0]
+    return SearchResult(q.answer(distances), q.answer(ids))
+
+
+def _joined(arrays: list[Array]) -> Array:
+    if all(isinstance(array, np.ndarray) for array in arrays):
+        return np.concatenate(arrays)
+    cupy = sys.modules["cupy"]
+    with next(array.device for array in arrays if not isinstance(array, np.ndarray)):
+        return cupy.concatenate([cupy.asarray(array) for array in arrays])
+
+
+def search_rows(state: State, queries: Array, settings: Settings) -> Found:
+    """Search float32 queries. The result is where they are, or on the host."""
+    found = _scan(state, queries, settings)
+    nlist, wanted = len(state.quantizer.centroids), min(settings.k, state.size)
+    if not found.padded or settings.nprobe == nlist or not wanted:
+        return found
+    distances, ids = to_host(found.distances), to_host(found.ids)
+    short = np.flatnonzero(ids[:, wanted - 1] < 0)
+    if len(short) and (settings.total_limit is None or settings.total_limit >= wanted):
+        # Their lists hold too few: probe twice as many.
+        further = settings._replace(nprobe=min(nlist, 2 * settings.nprobe))
+        distances[short], ids[short], _ = search_rows(state, to_host(queries)[short], further)
+    return Found(distances, ids, bool((ids[:, -1] < 0).any()))
+
+
+def _scan(state: State, queries: Array, settings: Settings) -> Found:
+    if len(state.tables) == 1:
+        return _scan_table(state, state.tables[0], queries, settings)
+    parts = []
+    for table in state.tables:
+        limit = settings.total_limit and settings.total_limit * table.size // max(state.size, 1)
+        parts.append(_scan_table(state, table, queries, settings._replace(total_limit=limit)))
+    return merge(state.options.metric, parts, settings.k)
+
+
+def _scan_table(state: State, table: Table, queries: Array, settings: Settings) -> Found:
+    candidates = max(settings.k, min(settings.candidates, table.size))
+    plan = settings.plan
+    if settings.total_limit is not None:
+        plan = "staged"
+    elif plan == "auto":
+        shape = (state.options.dim, state.quantizer.code_bytes, len(table.counts), table.size)
+        work = plans.Workload(len(queries), *shape, settings.nprobe, candidates)
+        plan = plans.fastest(work, state.costs)
+    request = Request(settings.k, settings.nprobe, plan, candidates, settings.total_limit)
+    if table.refine_type != table.lists.refine_type:
+        return refine_on_host(state, table, to_host(queries), request)
+    return state.engine.search(table.lists, queries, request)
+
+
+def merge(metric: str, parts: list[Found], k: int) -> Found:
+    """The best `k` of several results for the same queries, on the host."""
+    distances: HostArray = np.hstack([to_host(part.distances) for part in parts])
+    ids = np.hstack([to_host(part.ids) for part in parts])
+    order = np.lexsort((ids.view(np.uint64), distances if metric == "l2" else -distances))[:, :k]
+    distances, ids = (np.take_along_axis(array, order, axis=1) for array in (distances, ids))
+    return Found(distances, ids, bool((ids[:, -1] < 0).any()))

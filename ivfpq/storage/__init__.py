@@ -1,0 +1,1 @@
+"""The slot table and what is kept beside it."""

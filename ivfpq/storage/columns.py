@@ -1,0 +1,63 @@
+"""One column of the slot table, wherever it lives."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ivfpq import backends
+from ivfpq.backends.protocol import Backend
+from ivfpq.backends.types import Array, HostArray
+
+GROUP = 64  # columns hold a multiple of this many slots
+_COPY_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Values of `shape` and `dtype`, one for each slot. Codes are in their back end's layout."""
+
+    name: str
+    dtype: Any
+    shape: tuple[int, ...]
+    backend: Backend
+    array: Array = None
+
+    @property
+    def slot_bytes(self) -> int:
+        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+    def allocated(self, backend: Backend, slots: int) -> "Column":
+        """A column like this with room for `slots`. A refine copy that won't fit stays on the host."""
+        if self.name == "codes":
+            return replace(self, backend=backend, array=backend.new_codes(slots, self.shape[0]))
+        if self.name == "refine" and slots * self.slot_bytes > 0.75 * backend.free_bytes():
+            backend = backends.host()
+        return replace(self, backend=backend, array=backend.empty((slots, *self.shape), self.dtype))
+
+    def take(self, slots: HostArray) -> Array:
+        if self.name == "codes":
+            return self.backend.take_codes(self.array, slots, self.shape[0])
+        return self.backend.take(self.array, slots)
+
+    def read(self, slots: HostArray) -> HostArray:
+        return self.backend.download(self.take(slots))
+
+    def put(self, slots: HostArray, values: Array) -> None:
+        put = self.backend.put_codes if self.name == "codes" else self.backend.put
+        put(self.array, slots, self.backend.upload(values))
+
+    def copy_from(self, source: "Column", slots: HostArray, targets: HostArray) -> None:
+        size = 1 + _COPY_BYTES // self.slot_bytes
+        for at in range(0, len(slots), size):
+            self.put(targets[at : at + size], source.take(slots[at : at + size]))
+
+
+def whole_groups(slots: int) -> int:
+    return -(-slots // GROUP) * GROUP
+
+
+def ranges(starts: HostArray, counts: HostArray) -> HostArray:
+    """`counts[i]` consecutive numbers from each `starts[i]`, joined."""
+    ends = np.cumsum(counts, dtype=np.int64)
+    return np.repeat(starts - (ends - counts), counts) + np.arange(ends[-1] if len(ends) else 0)

@@ -1,0 +1,1 @@
+"""Learning centroids, codebooks and rotations, on any back end."""

@@ -1,0 +1,96 @@
+"""Training from start to end: sample, coarse centroids, rotation, codebooks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ivfpq.arrays import CHUNK_BYTES, Vectors
+from ivfpq.backends.protocol import Backend
+from ivfpq.backends.types import Array, HostArray, Space
+from ivfpq.config import Options
+from ivfpq.errors import BadRowError
+from ivfpq.progress import Advance, bar
+from ivfpq.quantizer import Quantizer, plain_space
+from ivfpq.training.kmeans import first_centers, kmeans, schedule
+from ivfpq.training.rotation import OPQ_ROUNDS, opq, random_rotation, to_subspaces
+
+_ROWS_PER_LIST, _FEWEST_PER_LIST = 256, 32
+_SAMPLE_BYTES = 2 << 30  # unless that leaves fewer than _FEWEST_PER_LIST
+_CODEBOOK_ROWS = {8: 65_536, 4: 16_384}
+_COARSE_ROUNDS = (4, 4, 3, 2)
+_CODEBOOK_ROUNDS = (8, 8, 8)
+_SCALE_ROWS = 1024
+
+
+class Partition(NamedTuple):
+    """The coarse half of a training, on which any codebooks can be trained."""
+
+    metric: str
+    centroids: HostArray  # in the caller's coordinates
+    residuals: Array  # of sampled rows, in random order, times `scale`
+    scale: float
+
+
+def train(backend: Backend, x: Vectors, options: Options, progress: bool | None) -> Quantizer:
+    """`options` must have `nlist` and `m`."""
+    with bar("Training", training_steps(options), progress) as advance:
+        return train_codes(backend, partition(backend, x, options, advance), options, advance)
+
+
+def training_steps(options: Options) -> int:
+    return 1 + sum(_COARSE_ROUNDS + _CODEBOOK_ROUNDS) + OPQ_ROUNDS * (options.rotation == "opq")
+
+
+def partition(backend: Backend, x: Vectors, options: Options, advance: Advance) -> Partition:
+    assert options.nlist is not None
+    nlist, rng = options.nlist, np.random.default_rng([options.seed, 0])
+    wanted = min(
+        _ROWS_PER_LIST * nlist, max(_SAMPLE_BYTES // (4 * x.dim), _FEWEST_PER_LIST * nlist)
+    )
+    count = min(x.rows, max(wanted, _CODEBOOK_ROWS[8]))
+    space, sample = _sample(backend, x, options.metric, count, rng, advance)
+    steps = schedule(min(count, wanted), nlist, _COARSE_ROUNDS)
+    centers = kmeans(backend, sample, first_centers(backend, sample, 1, nlist), steps, rng, advance)
+    # Residuals are taken from the centroids as they will be stored, rounding and all.
+    centroids = backend.download(centers)[0] / np.float32(space.scale) + space.mean
+    centers = backend.upload(((centroids - space.mean) * np.float32(space.scale))[None])
+    rows = sample[max(0, count - _CODEBOOK_ROWS[8]) :]
+    residuals = backend.residuals(rows, centers, backend.assign(rows, centers))
+    return Partition(options.metric, centroids, residuals, space.scale)
+
+
+def train_codes(backend: Backend, part: Partition, options: Options, advance: Advance) -> Quantizer:
+    assert options.m is not None
+    m, ksub, rng = options.m, 2**options.nbits, np.random.default_rng([options.seed, 1])
+    x, rotation = part.residuals[: _CODEBOOK_ROWS[options.nbits]], None
+    if options.rotation == "random":
+        rotation = random_rotation(options.dim, rng)
+    elif options.rotation == "opq":
+        rotation = opq(backend, x, m, ksub, rng, advance)
+    x = to_subspaces(backend, x, m, rotation)
+    steps = schedule(len(x), ksub, _CODEBOOK_ROUNDS)
+    centers = kmeans(backend, x, first_centers(backend, x, m, ksub), steps, rng, advance)
+    codebooks = backend.download(centers) / np.float32(part.scale)
+    return Quantizer.of(part.metric, part.centroids, codebooks, rotation)
+
+
+def _sample(
+    backend: Backend,
+    x: Vectors,
+    metric: str,
+    count: int,
+    rng: np.random.Generator,
+    advance: Advance,
+) -> tuple[Space, Array]:
+    """Prepared rows in random order, read in the order they are stored."""
+    chosen = rng.choice(x.rows, count, replace=False)
+    space = plain_space(metric, x.take(np.sort(chosen[:_SCALE_ROWS])))
+    there, places = space.moved(backend.upload), np.argsort(chosen)
+    sample = backend.empty((count, x.dim), np.float32)
+    for part in np.array_split(places, 1 + 4 * x.dim * count // CHUNK_BYTES):
+        try:
+            backend.put(sample, part, backend.prepare(there, backend.upload(x.take(chosen[part]))))
+        except BadRowError as error:
+            raise x.refusal(int(chosen[part[error.row]])) from None
+        advance(len(part) / count)
+    return space, sample
