@@ -1,0 +1,102 @@
+"""Opening a device, and the checked launch."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ivfpq.backends import cuda
+from ivfpq.backends.cuda import discovery, source
+from ivfpq.errors import DeviceError
+from tests import emulator
+
+
+@pytest.fixture
+def unopened(monkeypatch):
+    monkeypatch.setattr(cuda, "_backends", {})
+
+
+def test_importing_the_back_end_leaves_cupy_alone():
+    code = "import sys, ivfpq.backends.cuda; sys.exit('cupy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=source.FOLDER.parent).returncode == 0
+
+
+def test_none_means_the_current_device(gpu):
+    assert cuda.open_device(None) is cuda.open_device(0) is gpu
+
+
+def test_a_missing_device_is_named():
+    with pytest.raises(DeviceError, match=r"no cuda:99; this process sees \d+ GPU"):
+        cuda.open_device(99)
+
+
+def test_no_cupy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(DeviceError, match=r'CuPy cannot be imported.*pip install "\.\[cuda13\]"'):
+        cuda.open_device(None)
+
+
+def test_two_cupy_wheels(monkeypatch):
+    monkeypatch.setattr(discovery, "_installed_wheels", lambda: ["cupy-cuda12x", "cupy-cuda13x"])
+    with pytest.raises(DeviceError, match="pip uninstall cupy-cuda12x cupy-cuda13x"):
+        cuda.open_device(None)
+
+
+def test_no_compiler(unopened, monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("libnvrtc.so.13: cannot open shared object file")
+
+    monkeypatch.setattr("cupy.RawKernel", refuse)
+    with pytest.raises(DeviceError, match=r"libnvrtc.*needs NVRTC.*pip install"):
+        cuda.open_device(0)
+
+
+@pytest.mark.emulator
+def test_no_driver():
+    with emulator.configured(device_count=0), pytest.raises(DeviceError, match="nvidia-smi"):
+        cuda.open_device(None)
+
+
+@pytest.mark.emulator
+def test_too_old_a_gpu(unopened):
+    volta = replace(emulator.SM_75, compute_capability=(7, 0))
+    with emulator.configured(model=volta), pytest.raises(DeviceError, match=r"7\.0; .* needs 7\.5"):
+        cuda.open_device(0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_is_told_to_spawn(gpu):
+    child = os.fork()
+    if child == 0:
+        refusals = 0
+        try:
+            for use in (lambda: cuda.open_device(0), lambda: gpu.empty((1,), np.uint8)):
+                try:
+                    use()
+                except DeviceError as error:
+                    refusals += "spawn" in str(error)
+        finally:
+            os._exit(refusals)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+
+
+def test_a_launch_refuses_what_cupy_would_pass_on(gpu):
+    kernel = source.Kernel("locate", "locate")
+    narrow, wide = gpu.upload(np.zeros(4, np.int32)), gpu.upload(np.zeros(4, np.int64))
+    for values, message in [
+        ((narrow, narrow, wide, wide), "takes 5 arguments, not 4"),
+        ((narrow, wide, wide, wide, 4), "positions must hold int32, not int64"),
+        ((narrow[::2], narrow, wide, wide, 2), "lists must be a C-contiguous device array"),
+        ((np.zeros(1, np.int32), narrow, wide, wide, 1), "lists must be a C-contiguous device"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            gpu.device.launch_over(kernel, 4, *values)
+
+
+def test_sources_hold_their_headers_once():
+    text = source.text("gemm_scan")
+    assert "#include" not in text
+    assert text.count("DEVICE int lane_index()") == 1

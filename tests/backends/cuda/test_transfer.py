@@ -1,0 +1,59 @@
+"""Copies to, from and within the device."""
+
+import numpy as np
+import pytest
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 3), (50, 4), (50, 48)])
+def test_rows_move_in_words_of_any_size(gpu, rng, shape):
+    table, rows = rng.integers(256, size=shape, dtype=np.uint8), np.array([49, 0, 7])
+    array = gpu.upload(table)
+    np.testing.assert_array_equal(gpu.take(array, rows).get(), table[rows])
+    gpu.put(array, rows, gpu.upload(table[:3]))
+    table[rows] = table[:3].copy()
+    np.testing.assert_array_equal(array.get(), table)
+
+
+@pytest.mark.parametrize("m", [1, 16, 17, 40])
+def test_codes_come_back_and_leave_their_neighbours_alone(gpu, rng, m):
+    codes, values = gpu.new_codes(70, m), rng.integers(256, size=(70, m), dtype=np.uint8)
+    for slots in np.array_split(rng.permutation(70), 3):
+        gpu.put_codes(codes, slots, gpu.upload(values[slots]))
+    np.testing.assert_array_equal(gpu.take_codes(codes, np.arange(70), m).get(), values)
+
+
+def test_a_large_strided_array_is_uploaded(gpu, rng):
+    array = rng.random((3000, 1500), np.float32).T
+    np.testing.assert_array_equal(gpu.download(gpu.upload(array)), array)
+
+
+def test_a_stream_keeps_each_chunk_until_the_next_is_read(gpu, rng):
+    source = rng.random((9000, 600), np.float32)[:, ::2]
+    chunks = np.split(source, [2000, 4000, 4010, 6500])
+    chunks[2] = gpu.upload(chunks[2])
+    arrived = [chunk.get() for chunk in gpu.stream(iter(chunks))]
+    np.testing.assert_array_equal(np.concatenate(arrived), source)
+
+
+def test_a_stream_reads_one_chunk_ahead_through_two_buffers(gpu):
+    read, addresses = [], set()
+
+    def chunks():
+        for number in range(6):
+            read.append(number)
+            yield np.full((1000, 600), number, np.float32)
+
+    for number, chunk in enumerate(gpu.stream(chunks())):
+        assert len(read) == min(number + 2, 6)
+        assert (chunk.get() == number).all()
+        addresses.add(chunk.data.ptr)
+    assert len(addresses) == 2
+
+
+def test_a_stream_passes_on_its_source_s_error(gpu):
+    def chunks():
+        yield np.zeros((1000, 600), np.float32)
+        raise KeyError("source")
+
+    with pytest.raises(KeyError, match="source"):
+        list(gpu.stream(chunks()))
