@@ -3,7 +3,7 @@
 from ivfpq import ops
 from ivfpq.builder import build
 from ivfpq.errors import DeviceError, IndexFileError
-from ivfpq.index import Index, load
+from ivfpq.index import Index, load, load_faiss
 from ivfpq.pool import set_num_threads
 from ivfpq.search.exact import exact_search, recall
 
@@ -15,6 +15,7 @@ __all__ = [
     "build",
     "exact_search",
     "load",
+    "load_faiss",
     "ops",
     "recall",
     "set_num_threads",

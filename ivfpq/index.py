@@ -210,6 +210,14 @@ class Index:
         with replacing(path) as file:
             index_file.write(file, self._contents())
 
+    def save_faiss(self, path: PathLike) -> None:
+        """Write a file that `faiss.read_index` opens. FAISS has no place for attributes."""
+        from ivfpq.io import faiss_export
+
+        self._trained("be saved for FAISS")
+        with replacing(path) as file:
+            faiss_export.write(file, self._contents())
+
     def to(self, device: str) -> "Index":
         """An independent copy on `device`."""
         state = self._state and self._state.on(backends.select(device))
@@ -311,3 +319,12 @@ def load(path: PathLike, *, device: str = "auto", mmap: bool = False, verify: bo
     with open(os.fspath(path), "rb") as file:
         contents = index_file.read(file, os.fspath(path), backend, bool(mmap), bool(verify))
     return Index._of(contents, device)
+
+
+def load_faiss(path: PathLike, *, device: str = "auto") -> Index:
+    """Open a FAISS IVFPQ index, with its rotation, ids and flat refine copy. FAISS is not needed."""
+    from ivfpq.io import faiss_import
+
+    backend = backends.select(device)
+    with open(os.fspath(path), "rb") as file:
+        return Index._of(faiss_import.read(file, os.fspath(path), backend), device)

@@ -22,6 +22,7 @@ class Quantizer:
     def of(
         cls, metric: str, centroids: HostArray, codebooks: HostArray, rotation: HostArray | None
     ) -> "Quantizer":
+        """For a training whose data is not at hand to give a mean and a scale."""
         mean = origin(metric, centroids)
         lengths = np.linalg.norm(centroids - mean.astype(np.float64), axis=1)
         words = np.sqrt((codebooks.astype(np.float64) ** 2).sum(axis=2).sum(axis=0))

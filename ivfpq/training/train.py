@@ -25,10 +25,9 @@ _SCALE_ROWS = 1024
 class Partition(NamedTuple):
     """The coarse half of a training, on which any codebooks can be trained."""
 
-    metric: str
+    space: Space
     centroids: HostArray  # in the caller's coordinates
-    residuals: Array  # of sampled rows, in random order, times `scale`
-    scale: float
+    residuals: Array  # of sampled rows, in random order, in the space
 
 
 def train(backend: Backend, x: Vectors, options: Options, progress: bool | None) -> Quantizer:
@@ -56,7 +55,7 @@ def partition(backend: Backend, x: Vectors, options: Options, advance: Advance) 
     centers = backend.upload(((centroids - space.mean) * np.float32(space.scale))[None])
     rows = sample[max(0, count - _CODEBOOK_ROWS[8]) :]
     residuals = backend.residuals(rows, centers, backend.assign(rows, centers))
-    return Partition(options.metric, centroids, residuals, space.scale)
+    return Partition(space, centroids, residuals)
 
 
 def train_codes(backend: Backend, part: Partition, options: Options, advance: Advance) -> Quantizer:
@@ -70,8 +69,9 @@ def train_codes(backend: Backend, part: Partition, options: Options, advance: Ad
     x = to_subspaces(backend, x, m, rotation)
     steps = schedule(len(x), ksub, _CODEBOOK_ROUNDS)
     centers = kmeans(backend, x, first_centers(backend, x, m, ksub), steps, rng, advance)
-    codebooks = backend.download(centers) / np.float32(part.scale)
-    return Quantizer.of(part.metric, part.centroids, codebooks, rotation)
+    mean, scale = part.space.mean, part.space.scale
+    codebooks = backend.download(centers) / np.float32(scale)
+    return Quantizer(options.metric, part.centroids, codebooks, rotation, mean, scale)
 
 
 def _sample(
