@@ -1,0 +1,7 @@
+"""`python -m ivfpq`."""
+
+import sys
+
+from ivfpq.cli import main
+
+sys.exit(main())

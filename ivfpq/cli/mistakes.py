@@ -1,0 +1,41 @@
+"""The one place where a command's exception or warning becomes a line on standard error.
+
+A command reports a mistake by raising what the library raises: ValueError, OSError and so on.
+"""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ivfpq.cli.terminal import say
+from ivfpq.errors import DeviceError
+
+_MISTAKES = (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError, DeviceError)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Exit with status 1 on a mistake. With IVFPQ_TRACEBACK set, let it through instead."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            yield
+        except _MISTAKES as error:
+            if os.environ.get("IVFPQ_TRACEBACK"):
+                raise
+            say(f"error: {_described(error)}")
+            raise SystemExit(1) from None
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"warning: {message}")
+
+
+def _described(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, MemoryError):
+        return f"out of memory. {error}"
+    return " ".join(str(error).splitlines())
