@@ -16,8 +16,7 @@ Shape = tuple[int | None, ...]  # None is any length
 
 
 @contextlib.contextmanager
-def backend_of(*arrays: Any) -> Iterator[Backend]:
-    """The back end that holds the arrays, with its device current. Lists go with any."""
+def _device_of(arrays: tuple[Any, ...]) -> Iterator[str]:
     places = {
         f"cuda:{array.device.id}" if is_cupy(array) else "cpu"
         for array in arrays
@@ -28,7 +27,21 @@ def backend_of(*arrays: Any) -> Iterator[Backend]:
             f"the arrays are on {' and '.join(sorted(places))}; put them on one device."
         )
     with next((array.device for array in arrays if is_cupy(array)), contextlib.nullcontext()):
-        yield backends.select(places.pop() if places else "cpu")
+        yield places.pop() if places else "cpu"
+
+
+@contextlib.contextmanager
+def backend_of(*arrays: Any) -> Iterator[Backend]:
+    """The back end that holds the arrays, with its device current. Lists go with any."""
+    with _device_of(arrays) as device:
+        yield backends.select(device)
+
+
+@contextlib.contextmanager
+def library_of(*arrays: Any) -> Iterator[Any]:
+    """NumPy, or CuPy with the arrays' device current, for an operator that needs no kernel."""
+    with _device_of(arrays) as device:
+        yield np if device == "cpu" else sys.modules["cupy"]
 
 
 def as_array(value: Any) -> Array:

@@ -40,7 +40,7 @@ def test_arrays_behave_as_numpys_do(cupy, operation):
     [
         lambda cupy, a: np.asarray(a),
         lambda cupy, a: HOST + a,
-        lambda cupy, a: a == 1,
+        lambda cupy, a: a == HOST,
         lambda cupy, a: a[np.array([0])],
         lambda cupy, a: a.__setitem__(slice(None), HOST),
         lambda cupy, a: cupy.concatenate([a, HOST]),

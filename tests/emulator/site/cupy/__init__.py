@@ -20,6 +20,7 @@ from cupy._creation import (  # noqa: E402
     full,
     zeros,
 )
+from cupy._elementwise import fmod, maximum, minimum, searchsorted, take, where  # noqa: E402
 from cupy._kernels import RawKernel, RawModule  # noqa: E402
 
 __version__ = "14.2.0"
@@ -32,11 +33,17 @@ __all__ = [
     "concatenate",
     "cuda",
     "empty",
+    "fmod",
     "from_dlpack",
     "full",
     "get_default_memory_pool",
     "is_available",
+    "maximum",
+    "minimum",
     "ndarray",
+    "searchsorted",
+    "take",
+    "where",
     "zeros",
 ]
 

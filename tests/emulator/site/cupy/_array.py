@@ -39,15 +39,12 @@ def _cast(values, dtype):
     return result
 
 
-def _no_arithmetic(*operands):
-    raise TypeError("the stand-in offers no arithmetic or comparison on arrays; use a kernel")
-
-
 class ndarray:
+    """`_elementwise` adds the operators."""
+
     __slots__ = ("__weakref__", "_device", "_values")
     __array_ufunc__ = None
     __hash__ = None
-    __eq__ = __ne__ = _no_arithmetic
 
     def __init__(self, shape, dtype=float, *, order="C"):
         shape = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
