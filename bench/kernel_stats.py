@@ -66,9 +66,13 @@ def compile_kernel(kernel: Kernel, architecture: int) -> Compiled:
     return Compiled(cubin + b"\0", log.getvalue())  # CuPy drops the last byte
 
 
-def hot_kernels(architecture: int) -> list[Hot]:
+def limits_of(architecture: int) -> planning.Limits:
     _, shared, block_shared = ARCHITECTURES[architecture]
-    limits, tuning = planning.Limits(132, block_shared << 10, shared << 10), planning.Tuning()
+    return planning.Limits(132, block_shared << 10, shared << 10, architecture // 10)
+
+
+def hot_kernels(architecture: int) -> list[Hot]:
+    limits, tuning = limits_of(architecture), planning.Tuning()
     hot = []
     for m in (32, 192):
         plan = planning.fused(limits, tuning, 1, m, 10, 32, 10**6)
@@ -76,7 +80,7 @@ def hot_kernels(architecture: int) -> list[Hot]:
         hot.append(Hot(f"fused_scan, m {m}", kernel, plan.threads, plan.shared, "LDS"))
     hot.append(Hot("scan_pq_codes", ops.SCAN.using(PACKED=1), 256, 0, "LDS"))
     for m, dsub, seeding in (32, 4, False), (32, 4, True), (192, 8, False):
-        kernel = gemm.scan_kernel(tuning, planning.halves(m, dsub), seeding)
+        kernel = gemm.scan_kernel(limits, tuning, planning.halves(m, dsub), seeding)
         label = f"gemm_scan, dim {m * dsub}{', seeding' if seeding else ''}"
         hot.append(Hot(label, kernel, tuning.gemm_threads, 0, "HMMA"))
     verify = planning.screen(1024, 128, 32).shared
@@ -88,15 +92,20 @@ def hot_kernels(architecture: int) -> list[Hot]:
     ]
 
 
-def every_form() -> list[Kernel]:
+def every_form(architecture: int) -> list[Kernel]:
     """One kernel of each file, in each form that the launchers ask for with the default tuning."""
-    tuning = planning.Tuning()
+    limits, tuning = limits_of(architecture), planning.Tuning()
     layouts = {planning.halves(m, dsub) for m in range(1, 80) for dsub in (2, 4, 8)}
     forms = {
-        gemm.scan_kernel(tuning, layout, seeds) for layout in layouts for seeds in (False, True)
+        gemm.scan_kernel(limits, tuning, layout, seeds)
+        for layout in layouts
+        for seeds in (False, True)
     }
     forms |= {assign.ASSIGN.using(DIMS=assign.held_dims(dsub)) for dsub in range(1, 20)}
-    forms |= {ops.SCAN.using(PACKED=0), *(hot.kernel for hot in hot_kernels(90))}
+    forms |= {ops.SCAN.using(PACKED=0), *(hot.kernel for hot in hot_kernels(architecture))}
+    for m in range(32, 256, 32):
+        plan = planning.fused(limits, tuning, 1, m, 10, 32, 10**6)
+        forms.add(fused.scan_kernel(tuning, plan))
     covered = {kernel.file for kernel in forms}
     for path in source.FOLDER.glob("*.cu"):
         if path.stem not in covered:
@@ -161,7 +170,7 @@ def print_table(architecture: int) -> None:
 
 
 def print_every_form(architecture: int) -> None:
-    for kernel in every_form():
+    for kernel in every_form(architecture):
         compiled = compile_kernel(kernel, architecture)
         for name in kernel_names(kernel.file):
             usage = "{} registers, {} spilled bytes, {} shared bytes".format(*compiled.usage(name))

@@ -11,7 +11,9 @@ DEVICE int block_count(int m) { return (m + 31) >> 5; }
 DEVICE bool is_whole(int block, int m) { return 32 * block + 16 < m; }
 
 // In 16-byte units. The slot's next chunk is 32 further on.
-DEVICE i64 first_chunk(i64 slot, int m) { return (slot >> 5) * (32 * chunk_count(m)) + (slot & 31); }
+DEVICE i64 first_chunk(i64 slot, int m) {
+    return (slot >> 5) * (32 * chunk_count(m)) + (slot & 31);
+}
 
 // Where byte `place` of a slot lies, from its first. It only moves bits, so it commutes with XOR.
 DEVICE unsigned spread(unsigned place) { return (place >> 4) * 512 + (place & 15); }

@@ -75,7 +75,8 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) fused_scan(
     extern __shared__ __align__(16) float shared_tables[];
     __shared__ int count;
     i64* pool_slots = (i64*)(shared_tables + resident * TABLE_FLOATS);
-    const Pool pool = {pool_slots, (unsigned*)(pool_slots + most + ROWS * THREADS), &count, ids, most};
+    unsigned* pool_keys = (unsigned*)(pool_slots + most + ROWS * THREADS);
+    const Pool pool = {pool_slots, pool_keys, &count, ids, most};
     const i64 query = blockIdx.x;
     const int blocks = block_count(m);
     tables += query * blocks * TABLE_FLOATS;
@@ -115,7 +116,8 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) fused_scan(
                 __syncthreads();
             }
             if (held == 0 && (round == 0 || resident < blocks)) {
-                copy_tables(shared_tables, tables + block * TABLE_FLOATS, min(resident, blocks - block));
+                const int piece = min(resident, blocks - block);
+                copy_tables(shared_tables, tables + block * TABLE_FLOATS, piece);
                 __syncthreads();
             }
             if (warp_left > 0)

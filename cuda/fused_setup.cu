@@ -32,7 +32,7 @@ DEVICE void write_spans(
     }
 }
 
-KERNEL __launch_bounds__(THREADS) fused_setup(
+KERNEL __launch_bounds__(THREADS, 4) fused_setup(
     const float* x, const float* codebooks, const int* probes, const float* bases,
     const i64* offsets, const int* counts, float* __restrict__ tables, Span* __restrict__ spans,
     int* found, i64 nq, int batch, int nprobe, int m, int dsub, int tile) {

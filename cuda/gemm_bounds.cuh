@@ -30,13 +30,13 @@ struct Vectors {
 
 // Lowers one bin of each query. A vector has one bin, so different bins hold different vectors.
 DEVICE void seed(
-    const Products& products, const Vectors& vectors, const Pair* pairs, int columns, unsigned* bins,
-    int bin, int bin_count) {
+    const Products& products, const Vectors& vectors, const Pair* pairs, int columns,
+    unsigned* bins, int bin, int bin_count) {
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
         const Pair pair = pairs[own_column(c)];
-        if (own_column(c) < columns)
-            atomicMin(&bins[(i64)pair.query * bin_count + bin], key_of(vectors.least(products, pair, c)));
+        const unsigned key = key_of(vectors.least(products, pair, c));
+        if (own_column(c) < columns) atomicMin(&bins[(i64)pair.query * bin_count + bin], key);
     }
 }
 

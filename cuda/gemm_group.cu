@@ -43,7 +43,8 @@ KERNEL gemm_pairs(
     int seeds, float tiny) {
     const i64 i = thread_index();
     if (i >= size) return;  // bound
-    const int query = (int)i / nprobe, place = starts[bucket_of(probes, i, nprobe, seeds)] + places[i];
+    const int query = (int)i / nprobe;
+    const int place = starts[bucket_of(probes, i, nprobe, seeds)] + places[i];
     const float base = widen(bases[i], limits ? -1.0f : 1.0f, tiny);
     pairs[place] = {query, norms[query].x, base, limits ? limits[query] : INF};
     pair_bases[place] = bases[i];
@@ -61,7 +62,8 @@ struct Bins {
 KERNEL __launch_bounds__(1024) gemm_limits(
     const unsigned* bins, float* limits, int bin_count, int k, int most, float lowest) {
     Entry* best = block_entries(nullptr, most);
-    const int count = select_best(Bins{bins + (i64)blockIdx.x * bin_count}, bin_count, k, most, best);
+    const Bins own = {bins + (i64)blockIdx.x * bin_count};
+    const int count = select_best(own, bin_count, k, most, best);
     if (threadIdx.x == 0)
         limits[blockIdx.x] = count == k ? fmaxf(score_of(best[k - 1].key), lowest) : INF;
 }

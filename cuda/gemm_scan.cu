@@ -25,7 +25,8 @@ DEVICE void multiply(Products& products, const Operands& a, const Stage& stage, 
     for (int step = 0; step < STEPS; ++step) {
 #pragma unroll
         for (int j = 0; j < 2; ++j) {
-            const uint4 words = ((const uint4*)stage.halves[step])[4 * (from + 8 * j) + lane_index()];
+            const int column = from + 8 * j + lane_index() / 4;
+            const uint4 words = stage.halves[step][column][threadIdx.x % 4];
             const unsigned b[2][2] = {{words.x, words.y}, {words.z, words.w}};
 #pragma unroll
             for (int i = 0; i < 4; ++i)

@@ -60,7 +60,7 @@ KERNEL __launch_bounds__(128, 8) nearest_verify(
     float* scores = (float*)(best + most);
     const Pool pool = {scores, (int*)(scores + k + (batch << shift))};
     const int groups = ((count - 1) >> shift) + 1;
-    bounds += row * pitch;
+    x += row * width, bounds += row * pitch;
     Scores waiting = {bounds, INF};
     int kept = 0;
     while (const int fresh = gather_best(waiting, groups, wanted, batch, best) << shift) {
@@ -69,13 +69,12 @@ KERNEL __launch_bounds__(128, 8) nearest_verify(
             const int group = i < fresh ? best[i >> shift].index : 0;
             const i64 point = ((i64)group << shift) + (i & ((1 << shift) - 1));
             const int n = i < fresh && point < count ? width : 0;
-            const float score = direct_score(x + row * width, points + point * width, n, inner_product);
+            const float score = direct_score(x, points + point * width, n, inner_product);
             if (i >= fresh) continue;  // bound
             if (threadIdx.x % TEAM != 0) continue;
             pool.scores[kept + i] = n ? score : NOT_A_NUMBER, pool.points[kept + i] = point;
             bounds[group] = NOT_A_NUMBER;
         }
-        __syncthreads();
         kept = select_best(pool, kept + fresh, k, most, best);
         for (int i = threadIdx.x; i < kept; i += blockDim.x)
             pool.scores[i] = score_of(best[i].key), pool.points[i] = best[i].tie;

@@ -27,7 +27,8 @@ DEVICE void multiply_slab(float (&sums)[4][8][4], const uint4* rows, const uint4
 #pragma unroll
         for (int j = 0; j < 8; j += 2) {
             unsigned b[4];
-            ldmatrix_x4(b, columns + (8 * j + lane / 16 * 8 + lane % 8) * PITCH + 2 * step + lane / 8 % 2);
+            const int column = 8 * j + lane / 16 * 8 + lane % 8;
+            ldmatrix_x4(b, columns + column * PITCH + 2 * step + lane / 8 % 2);
             const unsigned even[2] = {b[0], b[1]}, odd[2] = {b[2], b[3]};
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
@@ -83,7 +84,8 @@ KERNEL __launch_bounds__(THREADS, 2) nearest_screen(
         wait_for_copies<STAGES - 2>();
         __syncthreads();
         fetch(slab + STAGES - 1);
-        multiply_slab(sums, stage(slab) + warp_top * PITCH, stage(slab) + (TILE + warp_left) * PITCH);
+        const uint4* ready = stage(slab);
+        multiply_slab(sums, ready + warp_top * PITCH, ready + (TILE + warp_left) * PITCH);
     }
 
     const int first = left + warp_left + 16 * (threadIdx.x % 4);

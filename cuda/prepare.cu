@@ -29,7 +29,9 @@ KERNEL prepare(
     const bool good = __all_sync(ALL_LANES, isfinite(squares) && top * factor <= largest);
     if (lane_index() == 0) status[row] = !good;
 
-    auto value = [&](int j) { return good && j >= 0 ? (float)((rows[j] - mean[j]) * factor) : 0.0f; };
+    auto value = [&](int j) {
+        return good && j >= 0 ? (float)((rows[j] - mean[j]) * factor) : 0.0f;
+    };
     if (v)
         for (int j = lane_index(); j < dim; j += 32) v[row * dim + j] = value(j);
     if (x)

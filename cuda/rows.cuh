@@ -32,10 +32,9 @@ DEVICE Sum row_sum(const A* a, const B* b, int n, Step step) {
 
 // The negated product, or the sum of squared differences.
 DEVICE float direct_score(const float* a, const float* b, int n, bool inner_product) {
-    if (inner_product)
-        return row_sum<float>(a, b, n, [](float sum, float x, float y) { return fmaf(-x, y, sum); });
-    return row_sum<float>(
-        a, b, n, [](float sum, float x, float y) { return fmaf(x - y, x - y, sum); });
+    auto product = [](float sum, float x, float y) { return fmaf(-x, y, sum); };
+    auto square = [](float sum, float x, float y) { return fmaf(x - y, x - y, sum); };
+    return inner_product ? row_sum<float>(a, b, n, product) : row_sum<float>(a, b, n, square);
 }
 
 // This team's item out of `n`. Spare teams repeat the last, which keeps their warp whole.

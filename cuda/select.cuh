@@ -46,13 +46,14 @@ DEVICE void choose_bin(const int* histogram, int wanted, Bin& chosen) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
         const int digit = 8 * lane_index() + i, through = before + counts[i];
-        if (before < wanted && (through >= wanted || digit == 255)) chosen = {digit, before, through};
+        if (before < wanted && (through >= wanted || digit == 255))
+            chosen = {digit, before, through};
         before = through;
     }
 }
 
 // A cutoff with between k and `most` of the n entries within it, or all of them if there are
-// fewer. Each pass fixes one more byte of (key, tie, i); slack in `most` makes two the usual number.
+// fewer. Each pass fixes one more byte of (key, tie, i); with slack in `most`, two often do.
 template <class Source>
 DEVICE Entry find_cutoff(const Source& source, int n, int k, int most) {
     __shared__ __align__(16) int histogram[256];
@@ -97,7 +98,8 @@ DEVICE Entry find_cutoff(const Source& source, int n, int k, int most) {
 }
 
 // Writes between k and `most` entries that include the best k, in no order, and returns how many.
-// Two calls with one type of source need a barrier between them.
+// It passes a barrier before it touches the source or `best`, and another before it returns. Two
+// calls with one type of source need a third between them.
 template <class Source>
 DEVICE int gather_best(const Source& source, int n, int k, int most, Entry* best) {
     __shared__ int count;

@@ -41,8 +41,10 @@ DEVICE CodeBlock load_block(const uint4* first, int block, int m) {
 DEVICE float word_sum(unsigned word, const float* tables, unsigned column) {
     float entries[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-        entries[i] = *(const float*)((const u8*)tables + __dp4a(word, 128u << 8 * i, column ^ 4 * i));
+    for (int i = 0; i < 4; ++i) {
+        const unsigned offset = __dp4a(word, 128u << 8 * i, column ^ 4 * i);
+        entries[i] = *(const float*)((const u8*)tables + offset);
+    }
     return (entries[0] + entries[1]) + (entries[2] + entries[3]);
 }
 

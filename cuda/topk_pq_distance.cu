@@ -15,7 +15,9 @@ struct Slots {
     const i64 *offsets, *ids;
     float sign;
 
-    DEVICE unsigned key(int i) const { return pq_index[i] < 0 ? NO_KEY : key_of(sign * distances[i]); }
+    DEVICE unsigned key(int i) const {
+        return pq_index[i] < 0 ? NO_KEY : key_of(sign * distances[i]);
+    }
     DEVICE u64 tie(int i) const { return ids ? ids[offsets[pq_ivf[i]] + pq_index[i]] : i; }
 };
 

@@ -19,8 +19,10 @@ Finder = Callable[[Device, Array, Array, int, bool], tuple[Array, Array]]
 _K = 5
 
 
-def check_scan(device: Device, scan: Scanner, m: int, dsub: int, nq: int) -> str | None:
-    """An l2 search of two lists, one of them long."""
+def check_scan(
+    device: Device, scan: Scanner, m: int, dsub: int, nq: int, candidates: int = _K
+) -> str | None:
+    """An l2 search of two lists, one of them long. `candidates` may choose a kernel's form."""
     rng, width, counts = np.random.default_rng(0), m * dsub, np.array([300, 21], np.int32)
     x, centroids = _normal(rng, nq, width), _normal(rng, 2, width)
     codebooks, n = _normal(rng, m, KSUB, dsub), int(counts.sum())
@@ -45,7 +47,12 @@ def check_scan(device: Device, scan: Scanner, m: int, dsub: int, nq: int) -> str
         device.empty((nq, _K), np.int64),
         device.zeros(nq, np.uint8),
     )
-    finish(device, lists, scan(device, loaded, lists, probed, Request(_K, 2, "", _K)), out)
+    finish(
+        device,
+        lists,
+        scan(device, loaded, lists, probed, Request(_K, 2, "", max(candidates, _K))),
+        out,
+    )
     if out.status.get().any():
         return "it lost candidates"
     return _compare(out.distances.get(), out.ids.get(), _distances(x, own + rest))

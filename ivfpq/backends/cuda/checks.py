@@ -22,10 +22,12 @@ class Checks:
         device, tuning = self._device, self._device.tuning
         if plan == "fused":
             kernel = fused.scan_kernel(tuning, planning.fused(device.limits, tuning, 1, m, k, 1, 1))
-            if self._works(kernel, "fused plan", self._fused(max(m, 40)), "the staged plan"):
+            if self._works((kernel, m), "fused plan", self._fused(m, k), "the staged plan"):
                 return plan
         elif plan == "gemm":
-            kernel = gemm.scan_kernel(tuning, planning.halves(m, dsub), seeding=False)
+            kernel = gemm.scan_kernel(
+                device.limits, tuning, planning.halves(m, dsub), seeding=False
+            )
             if self._works(kernel, "gemm plan", self._gemm(m, dsub), "the staged plan"):
                 return plan
         self._require("staged", "staged plan", self._staged)
@@ -49,7 +51,7 @@ class Checks:
         """Every family in its common forms, afresh."""
         families: dict[str, Case] = {
             "staged": self._staged,
-            "fused": self._fused(40),
+            "fused": self._fused(40, 10),
             "gemm": self._gemm(32, 4),
             "gemm, wide": self._gemm(24, 8),
             "nearest": self._direct,
@@ -64,8 +66,8 @@ class Checks:
     def _staged(self) -> str | None:
         return cases.check_scan(self._device, staged.scan, 40, 1, 2)
 
-    def _fused(self, m: int) -> Case:
-        return lambda: cases.check_scan(self._device, fused.scan, m, 1, 2)
+    def _fused(self, m: int, k: int) -> Case:
+        return lambda: cases.check_scan(self._device, fused.scan, m, 1, 2, k)
 
     def _gemm(self, m: int, dsub: int) -> Case:
         return lambda: cases.check_scan(self._device, gemm.scan, m, dsub, 19)

@@ -40,6 +40,7 @@ class Device:
             found["multiProcessorCount"],
             found["sharedMemPerBlockOptin"],
             found["sharedMemPerMultiprocessor"],
+            found["major"],
         )
         self.tuning = planning.Tuning()
         self._functions: dict[Kernel, tuple[Any, list[source.Parameter]]] = {}

@@ -11,7 +11,7 @@ from ivfpq.backends.cuda.prepare import OVERFLOWED, prepare, refuse_bad_rows
 from ivfpq.backends.cuda.refine import refine
 from ivfpq.backends.cuda.replay import Replay, Replays, packed_bytes, unpack
 from ivfpq.backends.cuda.transfer import download_briefly, upload
-from ivfpq.backends.types import MAX_SELECT, Array, Found, Lists, Model, Request
+from ivfpq.backends.types import Array, Found, Lists, Model, Request
 
 _SCANS = {"staged": staged.scan, "fused": fused.scan, "gemm": gemm.scan}
 _SCRATCH = {
@@ -52,7 +52,7 @@ class CudaEngine:
             return self._chunked(lists, queries, self._checked(request))
 
     def _checked(self, request: Request) -> Request:
-        model, k = self._model, min(request.candidates, MAX_SELECT)
+        model, k = self._model, request.candidates
         return request._replace(plan=self._checks.plan(request.plan, model.m, model.dsub, k))
 
     def _query_bytes(self, lists: Lists, request: Request) -> int:

@@ -42,15 +42,14 @@ def scratch_bytes(device: Device, model: Loaded, lists: Lists, request: Request)
     return halves + (_PAIR_BYTES + 8) * request.nprobe + 4 * plan.bins + 12 * plan.room
 
 
-def scan_kernel(tuning: planning.Tuning, layout: planning.Halves, seeding: bool) -> Kernel:
+def scan_kernel(
+    limits: planning.Limits, tuning: planning.Tuning, layout: planning.Halves, seeding: bool
+) -> Kernel:
     wide = layout.slabs > 1
-    queries = tuning.gemm_wide_queries if wide else tuning.gemm_queries
-    # 128 registers a thread, unless the sums of a stage alone take that many.
-    threads_together = 256 if wide and queries > 32 else 512
     return SCAN.using(
         THREADS=tuning.gemm_threads,
-        BLOCKS=max(threads_together // tuning.gemm_threads, 1),
-        QUERIES=queries,
+        BLOCKS=planning.gemm_blocks(limits, tuning, layout),
+        QUERIES=tuning.gemm_wide_queries if wide else tuning.gemm_queries,
         PIECE=layout.piece,
         STEPS=layout.steps,
         WIDE=wide,
@@ -87,7 +86,7 @@ def scan(
         inputs = starts, pairs, pair_bases, queries, model.half_codebooks
         sizes = plan.bins if limits is None else plan.room, m, layout.padded // layout.piece
         rest = layout.slabs, model.metric, lists.epoch, relative, absolute, tiny
-        kernel = scan_kernel(device.tuning, layout, seeding=limits is None)
+        kernel = scan_kernel(device.limits, device.tuning, layout, seeding=limits is None)
         values = *stored, *inputs, bins, *out, *sizes, *rest
         device.launch(kernel, (len(items.table),), items.size, *values)
 

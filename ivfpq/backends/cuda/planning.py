@@ -21,8 +21,8 @@ class Tuning(NamedTuple):
     fused_rows: int = 4  # vectors that a thread scores in a round
     fused_waves: int = 2  # blocks to launch, as a multiple of those that fit at once
     gemm_threads: int = 256  # 128 or 256: the vectors that a block decodes
-    gemm_queries: int = 64  # in a stage, up to 128 dimensions; a multiple of gemm_threads / 4
-    gemm_wide_queries: int = 128  # the same for more dimensions
+    gemm_queries: int = 64  # in a stage, up to 128 dimensions: 64, or 32 with 128 threads
+    gemm_wide_queries: int = 128  # for more dimensions: the same, or 128
     gemm_seeds: int = 4  # the fewest lists that a query's limit comes from
     gemm_room: int = 512  # survivors for each query, beyond 16 k
     screen_work: int = 1 << 24  # multiply-adds from which `nearest` uses tensor cores
@@ -33,6 +33,7 @@ class Limits(NamedTuple):
     multiprocessors: int
     block_shared: int  # bytes that one block may opt in to
     multiprocessor_shared: int
+    major: int  # of the compute capability
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -89,8 +90,10 @@ def fused(
     if resident >= 3 and fitting(512) == resident:
         threads = 512
     shared = resident * TABLE_BYTES + pool(threads)
-    blocks = max(768 // threads, 1)
-    together = max(min(blocks, limits.multiprocessor_shared // (shared + FUSED_STATIC_SHARED)), 1)
+    by_shared = max(limits.multiprocessor_shared // (shared + FUSED_STATIC_SHARED), 1)
+    # Registers are squeezed from 128 a thread to 80 only where that admits more blocks.
+    blocks = max((768 if by_shared > 512 // threads else 512) // threads, 1)
+    together = min(blocks, by_shared)
     tiles = slots // (32 * tuning.fused_rows) + nprobe
     wanted = tuning.fused_waves * together * limits.multiprocessors // nq
     splits = max(min(wanted, ceil_div(tiles, threads // 32)), 1)
@@ -117,6 +120,15 @@ def halves(m: int, dsub: int) -> Halves:
     if steps <= 4:
         return Halves(piece, padded, steps, 1)
     return Halves(piece, padded, 2, ceil_div(steps, 2))
+
+
+def gemm_blocks(limits: Limits, tuning: Tuning, layout: Halves) -> int:
+    """Blocks on a multiprocessor: 128 registers a thread, unless that would spill."""
+    if layout.slabs > 1:
+        hungry = tuning.gemm_wide_queries > 32  # a register for each query of a stage
+    else:
+        hungry = limits.major >= 10 and (layout.piece, layout.steps) == (2, 4)
+    return max((256 if hungry else 512) // tuning.gemm_threads, 1)
 
 
 class Gemm(NamedTuple):

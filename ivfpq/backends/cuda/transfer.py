@@ -12,7 +12,7 @@ from ivfpq.backends.cuda.device import Device
 from ivfpq.backends.types import Array, HostArray
 
 _POOLED_BYTES = 16 << 20  # CuPy never frees a pinned buffer, so larger copies go without one
-_PIECE_BYTES = 2 << 20  # what one host thread stages and sends at a time
+_PIECE_BYTES = 2 << 20  # the least that one host thread stages and sends at a time
 _FILLERS = 8  # one thread's memcpy is several times slower than PCIe
 
 
@@ -83,7 +83,7 @@ class _Sender:
         )
         # Kernels that the caller has queued may still be reading the target's memory.
         self._stream.wait_event(cupy.cuda.get_current_stream().record())
-        step = max(_PIECE_BYTES * len(chunk) // chunk.nbytes, 1)
+        step = max(_PIECE_BYTES * len(chunk) // chunk.nbytes, len(chunk) // (2 * _FILLERS), 1)
         for start in range(0, len(chunk), step):
             rows = slice(start, start + step)
             piece = self._fillers.submit(self._send, chunk[rows], staged[rows], target[rows])

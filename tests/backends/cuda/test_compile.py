@@ -22,7 +22,7 @@ import kernel_stats as stats
 architecture, turn, turns = map(int, sys.argv[1:])
 hot = {row.kernel for row in stats.hot_kernels(architecture)}
 spills = {}
-for number, kernel in enumerate(stats.every_form()):
+for number, kernel in enumerate(stats.every_form(architecture)):
     if kernel in hot or kernel.file != "gemm_scan" or number % turns == turn:
         compiled = stats.compile_kernel(kernel, architecture)
         for name in stats.kernel_names(kernel.file):

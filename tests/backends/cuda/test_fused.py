@@ -48,6 +48,8 @@ def test_a_lookup_takes_one_pass_of_shared_memory(gpu, m, plan, kernel):
     search(plan, nprobe=2)
     with emulator.recording(banks=True) as record:
         search(plan, nprobe=2)
-    lookups = [use for use in record.banks if use.kernel == kernel and "__dp4a" in use.text]
+    lookups = [
+        use for use in record.banks if use.kernel == kernel and "tables + offset" in use.text
+    ]
     assert sum(use.accesses for use in lookups) >= 1200 * m // 32
     assert {use.worst for use in lookups} == {1}

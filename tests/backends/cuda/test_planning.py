@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from ivfpq.backends.cuda import planning
 from ivfpq.backends.types import MAX_SELECT
 
-H100 = planning.Limits(132, 227 << 10, 228 << 10)
-DEVICES = st.sampled_from([H100, planning.Limits(40, 64 << 10, 64 << 10)])
+H100 = planning.Limits(132, 227 << 10, 228 << 10, 9)
+DEVICES = st.sampled_from([H100, planning.Limits(40, 64 << 10, 64 << 10, 7)])
 KS = st.integers(1, MAX_SELECT)
 
 
