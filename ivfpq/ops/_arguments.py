@@ -11,6 +11,7 @@ from ivfpq import backends
 from ivfpq.arrays import is_cupy, to_host
 from ivfpq.backends.protocol import Backend
 from ivfpq.backends.types import Array, HostArray
+from ivfpq.checks import INT64_MAX, integer
 
 Shape = tuple[int | None, ...]  # None is any length
 
@@ -102,3 +103,13 @@ def result(array: Array, batched: bool, dtype: Any = None) -> Array:
     with np.errstate(over="ignore"):  # float16 ends at 65,504; beyond it is infinity
         array = array if dtype is None else array.astype(dtype, copy=False)
     return array if batched else array[0]
+
+
+def integer_list(name: str, value: Any, length: int | None, low: int = -INT64_MAX - 1) -> list[int]:
+    """A shape, bounds or the like, given as a sequence or as an array on any device."""
+    values = value if isinstance(value, list | tuple) else to_host(value).tolist()
+    if not isinstance(values, list | tuple):
+        raise TypeError(f"{name} is {value!r}; it must be a sequence of integers.")
+    if length not in (None, len(values)):
+        raise ValueError(f"{name} has {len(values)} values; it must have {length}.")
+    return [integer(f"{name}[{i}]", item, low) for i, item in enumerate(values)]
