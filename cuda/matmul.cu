@@ -34,7 +34,8 @@ KERNEL __launch_bounds__(THREADS) matmul(
             const float4 u = *(const float4*)&a_tile[k][y], v = *(const float4*)&b_tile[k][x];
             const float us[4] = {u.x, u.y, u.z, u.w}, vs[4] = {v.x, v.y, v.z, v.w};
 #pragma unroll
-            for (int e = 0; e < 16; ++e) sums[e / 4][e % 4] += us[e / 4] * vs[e % 4];
+            for (int e = 0; e < 16; ++e)
+                sums[e / 4][e % 4] = fmaf(us[e / 4], vs[e % 4], sums[e / 4][e % 4]);
         }
         __syncthreads();
     }
@@ -45,4 +46,25 @@ KERNEL __launch_bounds__(THREADS) matmul(
         if (column >= columns) continue;  // bound
         out[(blockIdx.z * rows + row) * columns + column] = sums[e / 4][e % 4];
     }
+}
+
+// The same floats for a few rows of a plain `a`, where tiles would leave the device idle between
+// their loads. A thread owns one of the `size` outputs, and keeps many loads in flight.
+KERNEL __launch_bounds__(THREADS, 1) matmul_few(
+    const float* a, const float* b, float* out, int size, int columns, int depth) {
+    const int i = thread_index();
+    if (i >= size) return;  // bound
+    a += (i64)(i / columns) * depth, b += i % columns;
+    float sum = 0;
+    for (int start = 0; start < depth; start += 32) {
+        float us[32], vs[32];
+#pragma unroll
+        for (int k = 0; k < 32; ++k) {
+            us[k] = start + k < depth ? a[start + k] : 0.0f;
+            vs[k] = start + k < depth ? b[(i64)(start + k) * columns] : 0.0f;
+        }
+#pragma unroll
+        for (int k = 0; k < 32; ++k) sum = fmaf(us[k], vs[k], sum);
+    }
+    out[i] = sum;
 }

@@ -8,7 +8,8 @@ from ivfpq.backends.cuda.source import Kernel
 from ivfpq.backends.types import Array, HostArray
 
 MATMUL = Kernel("matmul", "matmul")
-_TILE, _THREADS = 64, 256
+MATMUL_FEW = Kernel("matmul", "matmul_few")
+_TILE, _THREADS, _FEW = 64, 256, 8
 _SHARE = 1024  # rows that `cross` sums in float32, where memory allows
 _PARTS_BYTES = 32 << 20
 
@@ -17,6 +18,9 @@ def project(device: Device, a: Array, b: Array) -> Array:
     """`a @ b`."""
     (rows, depth), columns = a.shape, b.shape[1]
     out = device.empty((rows, columns), np.float32)
+    if rows <= _FEW:
+        device.launch_over(MATMUL_FEW, out.size, a, b, out, out.size, columns, depth)
+        return out
     grid = ceil_div(rows, _TILE), ceil_div(columns, _TILE)
     device.launch(MATMUL, grid, _THREADS, a, b, out, rows, columns, depth, depth, depth, 1)
     return out

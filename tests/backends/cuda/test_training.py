@@ -71,6 +71,8 @@ def test_prepare_normalises_any_length_and_projects(gpu, rng):
     space = Space("cosine", np.zeros(35, np.float32), 1.0, np.zeros(70, np.int32), projection)
     x = gpu.prepare(space.moved(gpu.upload), gpu.upload(rows * lengths)).get()
     np.testing.assert_allclose(x, reference.unit(rows) @ projection, atol=1e-5)
+    few = gpu.prepare(space.moved(gpu.upload), gpu.upload((rows * lengths)[:3])).get()
+    np.testing.assert_array_equal(few, x[:3])
 
 
 @pytest.mark.parametrize(
