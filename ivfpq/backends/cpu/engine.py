@@ -8,17 +8,16 @@ from ivfpq import pool
 from ivfpq.backends import staged
 from ivfpq.backends.cpu import fused, gemm, operators
 from ivfpq.backends.cpu.encode import encode
-from ivfpq.backends.cpu.gemm_bytes import ByteBooks, pad_to_words
+from ivfpq.backends.cpu.gemm_bytes import ByteBooks
 from ivfpq.backends.cpu.jit import frozen
-from ivfpq.backends.cpu.probe import Coarse, probe
+from ivfpq.backends.cpu.probe import Batch, Coarse
 from ivfpq.backends.cpu.refine import finish
 from ivfpq.backends.cpu.slots import Slots
 from ivfpq.backends.types import Found, HostArray, Lists, Model, Request
 from ivfpq.errors import BadRowError
 
 SCRATCH_BYTES = 128 << 20
-
-Heaps = tuple[HostArray, HostArray]  # scores and slots, [queries, candidates]
+SEED_SLOTS = 40  # scanned for each candidate to seed the gemm plan's thresholds
 
 
 class CpuEngine:
@@ -49,76 +48,64 @@ class CpuEngine:
     def search(self, lists: Lists, queries: HostArray, request: Request) -> Found:
         nq, queries = len(queries), frozen(queries)
         distances, ids = np.empty((nq, request.k), np.float32), np.empty((nq, request.k), np.int64)
-        width = self.centroids.shape[1]
-        each = 8 * width + 20 * request.nprobe + 12 * request.candidates
-        if request.plan == "fused" or (request.plan == "gemm" and 4 * width > gemm.MAX_WIDTH):
-            run = self._fused
-        else:
-            run = self._in_steps
-            if request.plan == "staged":
-                each += staged.scratch_bytes(lists, request, len(self.model.codebooks))
+        each = 12 * (self.centroids.shape[1] + 2 * request.nprobe + request.candidates)
+        if request.plan == "staged":
+            each += staged.scratch_bytes(lists, request, len(self.model.codebooks))
         size, padded = max(1, SCRATCH_BYTES // each), False
         for at in range(0, nq, size):
             part = slice(at, at + size)
             try:
-                padded |= run(lists, queries[part], request, distances[part], ids[part])
+                padded |= self._search(lists, queries[part], request, distances[part], ids[part])
             except BadRowError as error:
                 raise BadRowError(at + error.row) from None
         return Found(distances, ids, padded)
 
-    def _fused(
+    def _search(
         self, lists: Lists, queries: HostArray, request: Request, out: HostArray, ids: HostArray
     ) -> bool:
-        model = (self._coarse, self._books, Slots.of(lists))
-        settings = (request.nprobe, request.candidates, request.slots)
+        nq, coarse, books, slots = len(queries), self._coarse, self._books, Slots.of(lists)
+        batch = Batch.empty(nq, self.centroids.shape[1], request.nprobe, request.candidates)
+        first = self._fused_lists(lists, request)
 
-        def work(a: int, b: int) -> int:
-            status = fused.search(*model, queries[a:b], *settings, out[a:b], ids[a:b])
+        def start(a: int, b: int) -> int:
+            work = (queries[a:b], batch.part(a, b), first, request.slots, out[a:b], ids[a:b])
+            status = fused.search(coarse, books, slots, *work)
             if status >= 0:
                 raise BadRowError(a + status)
             return status
 
-        grain = pool.grain_for(lists.most_slots(request.nprobe) + self.centroids.size / 20)
-        return fused.PADDED in pool.spread(len(queries), grain, work)
-
-    def _in_steps(
-        self, lists: Lists, queries: HostArray, request: Request, out: HostArray, ids: HostArray
-    ) -> bool:
-        nq, coarse, slots = len(queries), self._coarse, Slots.of(lists)
-        x = np.empty((nq, self.centroids.shape[1]), np.float32)
-        probes = np.empty((nq, request.nprobe), np.int64)
-        base = np.empty(probes.shape, np.float32)
-
-        def first(a: int, b: int) -> None:
-            if (bad := probe(coarse, queries[a:b], x[a:b], probes[a:b], base[a:b])) >= 0:
-                raise BadRowError(a + bad)
-
-        pool.spread(nq, pool.grain_for(self.centroids.size / 40), first)
+        each = lists.most_slots(max(first, 1)) + self.centroids.size / 20
+        statuses = pool.spread(nq, pool.grain_for(each), start)
+        if first == request.nprobe:
+            return fused.PADDED in statuses
         if request.plan == "staged":
-            best, places = self._staged(lists, x, probes, base, request)
+            self._staged(lists, batch, request)
         else:
-            x = pad_to_words(x, len(self.model.codebooks))
-            best, places = gemm.scan(
-                self._byte_books, slots, coarse.mapping.metric, x, probes, base, request.candidates
-            )
+            gemm.scan(coarse.mapping.metric, self._byte_books, slots, batch, first)
 
-        def last(a: int, b: int) -> bool:
-            heaps = (best[a:b], places[a:b])
-            return finish(
-                coarse.mapping, slots, queries[a:b], *heaps, request.slots, out[a:b], ids[a:b]
-            )
+        def end(a: int, b: int) -> bool:
+            work = (batch.best[a:b], batch.places[a:b], request.slots, out[a:b], ids[a:b])
+            return finish(coarse.mapping, slots, queries[a:b], *work)
 
-        return any(pool.spread(nq, pool.grain_for(50 * request.candidates), last))
+        return any(pool.spread(nq, pool.grain_for(50 * request.candidates), end))
 
-    def _staged(
-        self, lists: Lists, x: HostArray, probes: HostArray, base: HostArray, request: Request
-    ) -> Heaps:
+    def _fused_lists(self, lists: Lists, request: Request) -> int:
+        """How many of each query's lists are scanned one query at a time."""
+        if request.plan == "staged":
+            return 0
+        if request.plan == "fused" or self.centroids.shape[1] > gemm.MAX_WIDTH:
+            return request.nprobe
+        usual = max(1, lists.most_slots(len(self.centroids)) // len(self.centroids))
+        return max(1, min(-(-SEED_SLOTS * request.candidates // usual), request.nprobe // 4))
+
+    def _staged(self, lists: Lists, batch: Batch, request: Request) -> None:
         books = self.model.codebooks * np.float32(self.model.table_factor)
+        probes = batch.probes.astype(np.int32)
         scores, ivf, index = staged.staged_scan(
-            operators, self.space.metric, books, lists, x, probes.astype(np.int32), base, request
+            operators, self.space.metric, books, lists, batch.x, probes, batch.base, request
         )
-        places = np.where(index < 0, -1, lists.offsets[ivf] + index)
-        return scores[:, ::-1].copy(), places[:, ::-1].copy()  # worst first is a heap
+        batch.best[:, ::-1] = scores  # worst first is a heap
+        batch.places[:, ::-1] = np.where(index < 0, -1, lists.offsets[ivf] + index)
 
 
 def _array_bytes(value: object, seen: set[int]) -> int:

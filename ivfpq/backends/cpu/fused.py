@@ -5,18 +5,18 @@ The sum of those is a lower bound of a slot's score, found for 64 slots at once;
 bound reaches the threshold are scored from the float table, so the answer is the staged plan's.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ivfpq.backends.cpu import heap
-from ivfpq.backends.cpu.bits import bits_between, drop_first_bit, first_bit
+from ivfpq.backends.cpu.bits import drop_first_bit, first_bit
 from ivfpq.backends.cpu.byte_ops import HAS_LOOKUP16, HAS_LOOKUP256, lookup16, lookup256
 from ivfpq.backends.cpu.codes import GROUP
 from ivfpq.backends.cpu.gen_adc import by_dimension, fill_table
-from ivfpq.backends.cpu.jit import inline, kernel, routine, scratch
+from ivfpq.backends.cpu.jit import allocating, inline, kernel, routine, scratch
 from ivfpq.backends.cpu.prepare import COSINE, IP
-from ivfpq.backends.cpu.probe import Coarse, probe_rows
+from ivfpq.backends.cpu.probe import Batch, Coarse, probe_rows
 from ivfpq.backends.cpu.refine import finish_rows
 from ivfpq.backends.cpu.scan_pq_codes import sum_entries
 from ivfpq.backends.cpu.simd import (
@@ -36,7 +36,7 @@ from ivfpq.backends.cpu.simd import (
     splat,
     store,
 )
-from ivfpq.backends.cpu.slots import Slots, score_of
+from ivfpq.backends.cpu.slots import Slots, live_lanes, score_of
 from ivfpq.backends.types import KSUB, HostArray, Model
 
 PADDED = -2  # what `search` returns beside -1, for success, and the number of an unusable row
@@ -52,6 +52,14 @@ class Books(NamedTuple):
         return cls(by_dimension(books * np.float32(model.table_factor)), byte_levels(model))
 
 
+class _Tables(NamedTuple):
+    floats: HostArray
+    rounded: HostArray
+    nibbles: bool  # whether `rounded` has 16 entries for each half of a byte
+    floor: Any  # float32, as `_round_down` gives them; a step of 0 means no rounded table
+    step: Any
+
+
 def byte_levels(model: Model) -> int:
     """Sums must fit in 16 bits, and the two lookups of a byte of 4-bit codes in 8."""
     if model.nibbles is None:
@@ -62,7 +70,7 @@ def byte_levels(model: Model) -> int:
 @routine
 def _round_down(
     table: HostArray, n: int, ksub: int, levels: int, lows: HostArray, rounded: HostArray
-) -> tuple[float, float]:
+) -> tuple[Any, Any]:
     """Fill `rounded`; `floor + step * sum of bytes` never exceeds the float sum of entries."""
     widest, floor, size = np.float32(1e-30), 0.0, 0.0
     for s in range(n):
@@ -78,7 +86,7 @@ def _round_down(
         for at in range(s * ksub, (s + 1) * ksub, 16):
             steps = (load(table, at, 16) - item(lows, s)) * inverse
             store(rounded, at, convert(convert(steps, np.int32), np.uint8))
-    return np.float32(floor - size * (n + 16) * 2.0**-23), np.float32(1) / inverse  # type: ignore[return-value]
+    return np.float32(floor - size * (n + 16) * 2.0**-23), np.float32(1) / inverse
 
 
 @routine
@@ -116,15 +124,12 @@ def _scan(
     slots: Slots,
     probes: HostArray,
     base: HostArray,
-    table: HostArray,
-    rounded: HostArray,
-    nibbles: bool,
-    floor: float,
-    step: float,
+    tables: _Tables,
     best: HostArray,
     places: HostArray,
 ) -> None:
     codes, terms, m = slots.codes, slots.terms, slots.codes.shape[1]
+    table, rounded, nibbles, floor, step = tables
     size = m * GROUP
     for probe in range(len(probes)):
         begin = slots.offsets[probes[probe]]
@@ -132,9 +137,7 @@ def _scan(
         following = slots.offsets[probes[min(probe + 1, len(probes) - 1)]] // GROUP
         for group in range(begin // GROUP, -(-end // GROUP) if end > begin else 0):
             first = group * GROUP
-            hits = bits_between(begin - first, end - first)
-            if len(slots.mask):
-                hits &= ~at_most(load(slots.mask, first, GROUP), slots.epoch)
+            hits = live_lanes(slots, first, begin, end)
             if step > 0 and hits:
                 ahead = group + 1 if first + GROUP < end else following
                 for lane in range(0, GROUP, 16):
@@ -158,52 +161,49 @@ def _scan(
                 hits = drop_first_bit(hits)
 
 
+@allocating
+def _scan_rows(metric: int, books: Books, slots: Slots, batch: Batch, lists: int) -> None:
+    m, (n, _, ksub) = slots.codes.shape[1], books.books.shape
+    nibbles = ksub != KSUB
+    table, lows = scratch(m * KSUB, np.float32), scratch(n, np.float32)
+    entries = scratch(n * ksub, np.float32) if nibbles else table
+    rounded = scratch(n * ksub, np.uint8)
+    floor = step = np.float32(0)
+    for i in range(len(batch.x)):
+        fill_table(batch.x[i], books.books, True, entries)
+        if nibbles:
+            _pair_up(entries, m, table)
+        if books.levels:
+            floor, step = _round_down(entries, n, ksub, books.levels, lows, rounded)
+        best, places = batch.best[i], batch.places[i]
+        heap.clear(best, places)
+        tables = _Tables(table, rounded, nibbles, floor, step)
+        _scan(metric, slots, batch.probes[i][:lists], batch.base[i], tables, best, places)
+
+
 @kernel
 def search(
     coarse: Coarse,
     books: Books,
     slots: Slots,
     queries: HostArray,
-    nprobe: int,
-    candidates: int,
+    batch: Batch,
+    lists: int,
     keep_slots: bool,
     distances: HostArray,
     ids: HostArray,
 ) -> int:
-    """A whole search, from the caller's queries to results, in one call."""
-    nq, m = len(queries), slots.codes.shape[1]
-    n, dsub, ksub = books.books.shape
-    x = np.empty((nq, n * dsub), np.float32)
-    probes, base = np.empty((nq, nprobe), np.int64), np.empty((nq, nprobe), np.float32)
-    bad = probe_rows(coarse, queries, x, probes, base)
+    """Probe, scan each query's nearest `lists` and, if that is all of them, finish: in one call.
+
+    The other plans start here too, with fewer lists or none.
+    """
+    bad = probe_rows(coarse, queries, batch.x, batch.probes, batch.base)
     if bad >= 0:
         return bad
-    best, places = np.empty((nq, candidates), np.float32), np.empty((nq, candidates), np.int64)
-    table, lows = scratch(m * KSUB, np.float32), scratch(n, np.float32)
-    nibbles = ksub != KSUB
-    entries = scratch(n * ksub, np.float32) if nibbles else table
-    rounded = scratch(n * ksub, np.uint8)
-    floor = step = np.float32(0)
-    for i in range(nq):
-        fill_table(x[i], books.books, True, entries)
-        if nibbles:
-            _pair_up(entries, m, table)
-        if books.levels:
-            floor, step = _round_down(entries, n, ksub, books.levels, lows, rounded)  # type: ignore[assignment]
-        heap.clear(best[i], places[i])
-        metric = coarse.mapping.metric
-        _scan(
-            metric,
-            slots,
-            probes[i],
-            base[i],
-            table,
-            rounded,
-            nibbles,
-            floor,
-            step,
-            best[i],
-            places[i],
-        )  # type: ignore[arg-type]
-    padded = finish_rows(coarse.mapping, slots, queries, best, places, keep_slots, distances, ids)
+    if lists:
+        _scan_rows(coarse.mapping.metric, books, slots, batch, lists)
+    if lists < batch.probes.shape[1]:
+        return -1
+    heaps = (batch.best, batch.places)
+    padded = finish_rows(coarse.mapping, slots, queries, *heaps, keep_slots, distances, ids)
     return PADDED if padded else -1

@@ -1,13 +1,7 @@
 """The gemm plan: decode each list once, and multiply it with all its queries in 8-bit integers.
 
-The integer product only screens. With q~ and r~ the rounded query and residual, and eq and er how
-far rounding moved them, a slot can reach a query's threshold t only if
-
-    l2           |q~ - r~| <= sqrt(t) + eq + er                      (q~ rounds q - c)
-    ip, cosine   base - q~.r~ - (eq |r~| + |q| er) <= t / term       (term = 1 for ip)
-
-Both have the form `a * product + u * weight <= limit`, with `weight` the slot's and the rest the
-query's. Slots that pass are scored in float32, so the answer is the staged plan's.
+The product only screens (gemm_screen.py). Slots that pass are scored in float32, so the answer is
+the staged plan's. Thresholds come seeded from each query's nearest lists, by the fused plan.
 
 Threads share out lists, not queries, and lock a query's heap to add to it. The best k by
 (score, id) do not depend on the order of arrival.
@@ -19,64 +13,48 @@ import numpy as np
 
 from ivfpq import pool
 from ivfpq.backends.cpu import heap
-from ivfpq.backends.cpu.bits import (
-    bits_between,
-    drop_first_bit,
-    first_bit,
-    increment,
-    try_lock,
-    unlock,
-)
-from ivfpq.backends.cpu.byte_ops import dot4
+from ivfpq.backends.cpu.bits import drop_first_bit, first_bit, increment, try_lock, unlock
 from ivfpq.backends.cpu.codes import GROUP
-from ivfpq.backends.cpu.gemm_bytes import ByteBooks, decode_group, exact_entries, round_query
-from ivfpq.backends.cpu.jit import PANEL, ROWS, inline, kernel, routine, scratch
+from ivfpq.backends.cpu.gemm_bytes import ByteBooks, decode_group, exact_entries, pad_to_words
+from ivfpq.backends.cpu.gemm_screen import BASE, FIELDS, screen, set_limit, start_pair
+from ivfpq.backends.cpu.jit import ROWS, inline, kernel, routine, scratch
 from ivfpq.backends.cpu.prepare import COSINE, L2
-from ivfpq.backends.cpu.simd import (
-    Vector,
-    at_most,
-    convert,
-    fma,
-    highest,
-    item,
-    load,
-    prefetch,
-    set_item,
-    splat,
-)
-from ivfpq.backends.cpu.slots import Slots, score_of
+from ivfpq.backends.cpu.probe import Batch
+from ivfpq.backends.cpu.simd import highest, item, load, prefetch, set_item, store
+from ivfpq.backends.cpu.slots import Slots, live_lanes, score_of
 from ivfpq.backends.types import HostArray
 
-MAX_WIDTH = 2**16  # beyond it, products of bytes could overflow 32 bits
+MAX_WIDTH = 2**14  # beyond it, products of padded bytes could overflow 32 bits
 _TASK_PAIRS = 64 * ROWS  # queries that meet a list in one task: bounds its scratch space
-_SLACK = 2.0**-16  # of the magnitudes involved, for float32 rounding in the screen and the score
-_A, _U, _LIMIT, _STEP, _LENGTH, _ERROR, _BASE, _FIELDS = range(8)  # a pair's floats
+_AHEAD = 4  # pairs whose query is on its way from memory
 
 
-class Batch(NamedTuple):
+class _Job(NamedTuple):
+    """What the threads share."""
+
     metric: int
-    x: HostArray  # prepared queries, padded to words
-    base: HostArray  # float32 [nq, nprobe]
-    best: HostArray  # the heaps' scores, [nq, candidates]
-    places: HostArray  # and slots
+    tasks: HostArray  # see `_tasks`
+    positions: HostArray  # of pairs in `Batch.probes`, by list
+    rounded: HostArray  # each query as a pair, unless the metric is l2, which rounds q - c
     locks: HostArray  # int32 [nq]
+    next_task: HostArray  # int64 [1]
 
 
 @kernel
-def _group_by_list(probes: HostArray, first: int, last: int, nlist: int) -> tuple[HostArray, ...]:
-    """Probes `first` up to `last` of each query, as positions in `probes`, sorted by list."""
+def _group_by_list(probes: HostArray, first: int, nlist: int) -> tuple[HostArray, HostArray]:
+    """Where each list's pairs start, and the pairs, from probe `first` on."""
     starts = np.zeros(nlist + 2, np.int64)
     for q in range(len(probes)):
-        for j in range(first, last):
+        for j in range(first, probes.shape[1]):
             starts[probes[q, j] + 2] += 1
     for i in range(nlist):
         starts[i + 2] += starts[i + 1]
-    pairs = np.empty(starts[-1], np.int64)
+    positions = np.empty(starts[-1], np.int64)
     for q in range(len(probes)):
-        for j in range(first, last):
-            pairs[starts[probes[q, j] + 1]] = q * probes.shape[1] + j
+        for j in range(first, probes.shape[1]):
+            positions[starts[probes[q, j] + 1]] = q * probes.shape[1] + j
             starts[probes[q, j] + 1] += 1
-    return starts[:-1], pairs
+    return starts[:-1], positions
 
 
 def _tasks(starts: HostArray, counts: HostArray) -> HostArray:
@@ -89,198 +67,118 @@ def _tasks(starts: HostArray, counts: HostArray) -> HostArray:
     return np.stack([lists, begin, end], axis=1)[np.argsort((begin - end) * counts[lists])]
 
 
-@inline
-def _set_limit(
-    pair: HostArray, metric: int, threshold: float, books: ByteBooks, longest: float, reach: float
-) -> None:
-    """`longest` bounds |r~|, and `reach` is the length of the list's centroid."""
-    length, error, base = item(pair, _LENGTH), item(pair, _ERROR), item(pair, _BASE)
-    size = length + longest + books.error
-    if metric == L2:
-        slack = _SLACK * size * (size + reach)
-        radius = np.sqrt(threshold + slack) + error + books.error
-        set_item(pair, _LIMIT, radius * radius - length * length + slack)
-        return
-    slack = error * longest + (length + error) * books.error + _SLACK * length * (size + reach)
-    if metric == COSINE and threshold < np.inf:
-        set_item(pair, _U, -threshold)
-        set_item(pair, _LIMIT, slack - base)
-    else:
-        set_item(pair, _LIMIT, threshold + slack - base)
-
-
-@inline
-def _screen(sums: Vector, weights: Vector, pairs: HostArray, i: int) -> int:
-    at = i * _FIELDS
-    value = fma(convert(sums, np.float32), item(pairs, at + _A), weights * item(pairs, at + _U))
-    return at_most(value, item(pairs, at + _LIMIT))
+@kernel
+def _round_queries(metric: int, books: ByteBooks, x: HostArray, rounded: HostArray) -> None:
+    zeros = np.zeros(x.shape[1], np.float32)
+    for q in range(len(x)):
+        start_pair(rounded[q], metric, books, x[q], zeros)
 
 
 @routine
-def _multiply(
-    decoded: HostArray,
-    weights: HostArray,
-    words: HostArray,
-    starts: HostArray,
-    pairs: HostArray,
-    count: int,
-    hits: HostArray,
+def _fill_pairs(
+    books: ByteBooks, batch: Batch, job: _Job, task: int, queries: HostArray, pairs: HostArray
 ) -> None:
-    """For each of `count` queries, the lanes of a decoded group that pass its screen."""
-    stride = words.shape[1]
-    for i in range(0, count, ROWS):
-        for row in range(i, i + ROWS):
-            set_item(hits, row, 0)
-        for lane in range(0, GROUP, PANEL):
-            s0, s1 = splat(item(starts, i), PANEL), splat(item(starts, i + 1), PANEL)
-            s2, s3 = splat(item(starts, i + 2), PANEL), splat(item(starts, i + 3), PANEL)
-            s4, s5 = splat(item(starts, i + 4), PANEL), splat(item(starts, i + 5), PANEL)
-            for j in range(len(decoded)):
-                column, at = load(decoded, j * GROUP + lane, PANEL), i * stride + j
-                s0 = dot4(s0, column, item(words, at))
-                s1 = dot4(s1, column, item(words, at + stride))
-                s2 = dot4(s2, column, item(words, at + 2 * stride))
-                s3 = dot4(s3, column, item(words, at + 3 * stride))
-                s4 = dot4(s4, column, item(words, at + 4 * stride))
-                s5 = dot4(s5, column, item(words, at + 5 * stride))
-            w, shift = load(weights, lane, PANEL), np.uint64(lane)
-            set_item(hits, i, item(hits, i) | _screen(s0, w, pairs, i) << shift)
-            set_item(hits, i + 1, item(hits, i + 1) | _screen(s1, w, pairs, i + 1) << shift)
-            set_item(hits, i + 2, item(hits, i + 2) | _screen(s2, w, pairs, i + 2) << shift)
-            set_item(hits, i + 3, item(hits, i + 3) | _screen(s3, w, pairs, i + 3) << shift)
-            set_item(hits, i + 4, item(hits, i + 4) | _screen(s4, w, pairs, i + 4) << shift)
-            set_item(hits, i + 5, item(hits, i + 5) | _screen(s5, w, pairs, i + 5) << shift)
+    number, first = job.tasks[task, 0], job.tasks[task, 1]
+    source = batch.x if job.metric == L2 else job.rounded
+    for i in range(len(queries)):
+        queries[i] = np.uint32(job.positions[first + i]) // np.uint32(batch.probes.shape[1])
+    for i, q in enumerate(queries):
+        ahead = min(i + _AHEAD, len(queries) - 1)
+        for at in range(0, source.shape[1], 16):
+            prefetch(source, queries[ahead] * source.shape[1] + at)
+        prefetch(batch.base, job.positions[first + ahead])
+        prefetch(batch.best, q * batch.best.shape[1])
+        if job.metric == L2:
+            start_pair(pairs[i], L2, books, source[q], books.centroids[number])
+        else:
+            for at in range(0, source.shape[1], 4):
+                store(pairs[i], at, load(source[q], at, 4))
+        pairs[i, BASE] = item(batch.base, job.positions[first + i])
 
 
 @inline
-def _rescore(
-    books: ByteBooks, slots: Slots, batch: Batch, q: int, base: float, group: int, lanes: int
+def _keep(
+    best: HostArray, places: HostArray, score: float, slot: int, slots: Slots, lock: HostArray
 ) -> None:
-    best, places, x, codes = batch.best[q], batch.places[q], batch.x[q], slots.codes[group]
-    while lanes:
-        lane = first_bit(lanes)
-        slot = group * GROUP + lane
-        partial = base + exact_entries(books.floats, books.subspace, x, codes, lane)
-        score = score_of(batch.metric, partial, slots.terms, slot)
-        if score <= item(best, 0):
-            while try_lock(batch.locks, q):
-                pass
-            heap.push(best, places, score, slot, slots.ids)
-            unlock(batch.locks, q)
-        lanes = drop_first_bit(lanes)
+    if score <= item(best, 0):
+        while try_lock(lock, 0):
+            pass
+        heap.push(best, places, score, slot, slots.ids)
+        unlock(lock, 0)
 
 
-@kernel
-def _work(
+@routine
+def _scan_list(
     books: ByteBooks,
     slots: Slots,
     batch: Batch,
-    tasks: HostArray,
-    positions: HostArray,
-    next_task: HostArray,
+    job: _Job,
+    number: int,
+    queries: HostArray,
+    pairs: HostArray,
+    space: tuple[HostArray, HostArray, HostArray],
 ) -> None:
-    depth, width, nprobe, metric = (
-        len(books.words),
-        batch.x.shape[1],
-        batch.base.shape[1],
-        batch.metric,
-    )
-    decoded = scratch(depth * GROUP, np.int32).reshape(depth, GROUP)
-    weights = scratch(GROUP, np.float32)
-    words = scratch(_TASK_PAIRS * width // 4, np.int32).reshape(_TASK_PAIRS, width // 4)
-    pairs, starts = np.zeros((_TASK_PAIRS, _FIELDS), np.float32), scratch(_TASK_PAIRS, np.int32)
-    hits, queries = np.empty(_TASK_PAIRS, np.uint64), np.empty(_TASK_PAIRS, np.int64)
-    zeros = np.zeros(width, np.float32)
-    while True:
-        task = increment(next_task, 0)
-        if task >= len(tasks):
-            return
-        number, count = tasks[task, 0], tasks[task, 2] - tasks[task, 1]
-        for i in range(count):
-            queries[i] = positions[tasks[task, 1] + i] // nprobe
-            pairs[i, _BASE] = item(batch.base, positions[tasks[task, 1] + i])
-        _run_task(
-            books,
-            slots,
-            batch,
-            number,
-            count,
-            decoded,
-            weights,
-            words,
-            pairs,
-            starts,
-            hits,
-            queries,
-            zeros,
-        )
-
-
-@routine
-def _run_task(
-    books, slots, batch, number, count, decoded, weights, words, pairs, starts, hits, queries, zeros
-):
-    metric, width = batch.metric, batch.x.shape[1]
-    centroid = books.centroids[number]
-    reach = 0.0
-    for value in centroid:
-        reach += value * value
-    reach = np.sqrt(reach)
-    for i in range(count):
-        ahead = queries[min(i + 3, count - 1)]
-        for at in range(0, width, 16):
-            prefetch(batch.x, ahead * width + at)
-        prefetch(batch.best, ahead * batch.best.shape[1])
-        step, length, error, offset = round_query(
-            batch.x[queries[i]], centroid if metric == L2 else zeros, words[i]
-        )
-        pair = pairs[i]
-        pair[_A] = -step * books.step * (2 if metric == L2 else 1)
-        pair[_U] = books.step**2 if metric == L2 else 0
-        pair[_LENGTH], pair[_ERROR], starts[i] = length, error, -offset
-    begin = slots.offsets[number]
+    (decoded, weights, hits), metric, reach = space, job.metric, books.reach[number]
+    begin, longest = slots.offsets[number], -1.0
     end = begin + slots.counts[number]
-    longest = -1.0
     for group in range(begin // GROUP, -(-end // GROUP)):
-        first = group * GROUP
-        live = bits_between(begin - first, end - first)
-        if len(slots.mask):
-            live &= ~at_most(load(slots.mask, first, GROUP), slots.epoch)
+        first, codes = group * GROUP, slots.codes[group]
+        live = live_lanes(slots, first, begin, end)
         if not live:
             continue
-        decode_group(books.words, books.subspace, slots.codes[group], decoded, weights)
+        decode_group(books.words, codes, decoded, weights)
         length = np.sqrt(highest(load(weights, 0, GROUP))) * books.step
         if length > longest:
-            longest = 1.1 * length
-            for i in range(count):
-                _set_limit(pairs[i], metric, batch.best[queries[i], 0], books, longest, reach)
+            longest = (2 if metric == L2 else 1.1) * length  # l2's limit hardly depends on it
+            for i, q in enumerate(queries):
+                set_limit(pairs[i], metric, batch.best[q, 0], books.error, longest, reach)
         if metric == COSINE:
             for lane in range(GROUP):
                 set_item(weights, lane, np.float32(1) / item(slots.terms, first + lane))
-        _multiply(decoded, weights, words, starts, pairs, count, hits)
-        for i in range(count):
+        for at in range(0, codes.size, 64):
+            prefetch(codes, codes.size + at)
+        screen(decoded, weights, pairs, hits)
+        for i, q in enumerate(queries):
             lanes = item(hits, i) & live
-            if lanes:
-                q = item(queries, i)
-                _rescore(books, slots, batch, q, pairs[i, _BASE], group, lanes)
-                _set_limit(pairs[i], metric, batch.best[q, 0], books, longest, reach)
+            if not lanes:
+                continue
+            pair, best = pairs[i], batch.best[q]
+            while lanes:
+                lane = first_bit(lanes)
+                partial = pair[BASE] + exact_entries(books.floats, batch.x[q], codes, lane)
+                score = score_of(metric, partial, slots.terms, first + lane)
+                _keep(best, batch.places[q], score, first + lane, slots, job.locks[q:])
+                lanes = drop_first_bit(lanes)
+            set_limit(pair, metric, item(best, 0), books.error, longest, reach)
 
 
-def scan(
-    books: ByteBooks,
-    slots: Slots,
-    metric: int,
-    x: HostArray,
-    probes: HostArray,
-    base: HostArray,
-    candidates: int,
-) -> tuple[HostArray, HostArray]:
-    """Each query's heap of candidates. Its nearest list goes first, to seed its threshold."""
-    nq, nprobe = probes.shape
-    best = np.full((nq, candidates), np.inf, np.float32)
-    batch = Batch(metric, x, base, best, np.full(best.shape, -1), np.zeros(nq, np.int32))
-    for first, last in ((0, 1), (1, nprobe))[:nprobe]:
-        starts, positions = _group_by_list(probes, first, last, len(slots.counts))
-        args = (books, slots, batch, _tasks(starts, slots.counts), positions, np.zeros(1, np.int64))
-        pool.spread(pool.threads(), 1, lambda a, b, args=args: _work(*args))  # type: ignore[misc]
-    return batch.best, batch.places
+@kernel
+def _work(books: ByteBooks, slots: Slots, batch: Batch, job: _Job) -> None:
+    depth = len(books.words)
+    decoded = scratch(depth * GROUP, np.int32).reshape(depth, GROUP)
+    space = (decoded, scratch(GROUP, np.float32), np.empty(_TASK_PAIRS, np.uint64))
+    pairs = np.zeros((_TASK_PAIRS, job.rounded.shape[1]), np.float32)
+    queries = np.empty(_TASK_PAIRS, np.int64)
+    while True:
+        task = increment(job.next_task, 0)
+        if task >= len(job.tasks):
+            return
+        number, count = job.tasks[task, 0], job.tasks[task, 2] - job.tasks[task, 1]
+        _fill_pairs(books, batch, job, task, queries[:count], pairs)
+        _scan_list(books, slots, batch, job, number, queries[:count], pairs[:count], space)
+
+
+def scan(metric: int, books: ByteBooks, slots: Slots, batch: Batch, first: int) -> None:
+    """Add to the batch's heaps from each query's lists after its `first`."""
+    batch = batch._replace(x=pad_to_words(batch.x, len(books.floats)))
+    nq, width = batch.x.shape
+    rounded = np.zeros((0 if metric == L2 else nq, FIELDS + width // 4), np.float32)
+    pool.spread(
+        len(rounded),
+        pool.grain_for(width / 2),
+        lambda a, b: _round_queries(metric, books, batch.x[a:b], rounded[a:b]),
+    )
+    starts, positions = _group_by_list(batch.probes, first, len(slots.counts))
+    tasks = _tasks(starts, slots.counts)
+    job = _Job(metric, tasks, positions, rounded, np.zeros(nq, np.int32), np.zeros(1, np.int64))
+    pool.spread(pool.threads(), 1, lambda a, b: _work(books, slots, batch, job))

@@ -32,9 +32,9 @@ _OFFSETS = np.int32(np.full(4, DOT_OFFSET, np.uint8).view(np.int32)[0])
 
 class ByteBooks(NamedTuple):
     words: HostArray  # int32 [depth, KSUB]: word j of each codeword, bytes plus DOT_OFFSET
-    floats: HostArray  # float32 [depth, KSUB, 4]: the same unrounded, times the table factor
-    subspace: HostArray  # int64 [depth]: the subspace of word j
+    floats: HostArray  # float32 [m, KSUB, padded dsub]: unrounded, times the table factor
     centroids: HostArray  # float32 [nlist, padded width]
+    reach: HostArray  # float64 [nlist]: their lengths
     step: float  # what one unit of a byte stands for
     error: float  # the most that rounding moves a decoded residual
 
@@ -45,26 +45,22 @@ class ByteBooks(NamedTuple):
         step = max(float(np.abs(books).max()), 1e-15) / (DOT_OFFSET - 1)
         units = np.rint(books / step)
         error = np.sqrt(((books - units * np.float64(step)) ** 2).sum(axis=2).max(axis=1).sum())
-
-        def by_word(values: HostArray) -> HostArray:
-            words = values.reshape(m, KSUB, -1, 4).transpose(0, 2, 1, 3).reshape(-1, KSUB, 4)
-            out = aligned(words.shape, words.dtype)
-            out[:] = words
-            return out
-
-        words = by_word((units + DOT_OFFSET).astype(np.uint8)).view(np.int32)[..., 0]
-        floats = by_word(books * np.float32(model.table_factor))
-        subspace = np.arange(len(words)) // (len(words) // m)
-        return cls(words, floats, subspace, pad_to_words(model.centroids, m), step, float(error))
+        words = (units + DOT_OFFSET).astype(np.uint8).view(np.int32).transpose(0, 2, 1)
+        floats = aligned(books.shape, np.float32)
+        floats[:] = books * model.table_factor
+        reach = np.linalg.norm(model.centroids.astype(np.float64), axis=1)
+        centroids = pad_to_words(model.centroids, m)
+        return cls(words.reshape(-1, KSUB).copy(), floats, centroids, reach, step, float(error))
 
 
 def pad_to_words(x: HostArray, m: int) -> HostArray:
     dsub = x.shape[1] // m
     if dsub % 4 == 0 and x.shape[1] % 16 == 0:
         return x
-    spaced = np.pad(x.reshape(len(x), m, dsub), ((0, 0), (0, 0), (0, -dsub % 4)))
-    spaced = spaced.reshape(len(x), -1)
-    return np.pad(spaced, ((0, 0), (0, -spaced.shape[1] % 16)))
+    size = -(-dsub // 4) * 4
+    out = np.zeros((len(x), -(-m * size // 16) * 16), np.float32)
+    out[:, : m * size].reshape(len(x), m, size)[..., :dsub] = x.reshape(len(x), m, dsub)
+    return out
 
 
 @routine
@@ -97,13 +93,12 @@ def round_query(
 
 
 @routine
-def decode_group(
-    words: HostArray, subspace: HostArray, codes: HostArray, decoded: HostArray, norms: HostArray
-) -> None:
+def decode_group(words: HostArray, codes: HostArray, decoded: HostArray, norms: HostArray) -> None:
     """One group's codes [m, GROUP] into `decoded` [depth, GROUP], and squared lengths in units."""
     depth = len(words)
+    each = np.uint32(depth // len(codes))
     for j in range(depth):
-        column = item(subspace, j) * GROUP
+        column = np.int64(np.uint32(j) // each) * GROUP
         for lane in range(0, GROUP, 8):
             eight = total(reinterpret(load(codes, column + lane, 8), np.int64))
             for i in range(8):
@@ -119,12 +114,21 @@ def decode_group(
 
 
 @inline
-def exact_entries(
-    floats: HostArray, subspace: HostArray, x: HostArray, codes: HostArray, lane: int
-) -> float:
-    """In float32, what the table entries of one slot of a group would sum to."""
-    a = b = c = d = splat(np.float32(0), 4)
-    for j in range(len(subspace)):
-        code = item(codes, item(subspace, j) * GROUP + lane)
-        a, b, c, d = b, c, d, fma(load(x, 4 * j, 4), load(floats, 4 * (j * KSUB + code), 4), a)
+def _product(floats: HostArray, x: HostArray, codes: HostArray, lane: int, lanes: int) -> float:
+    m, _, size = floats.shape
+    a = b = c = d = splat(np.float32(0), lanes)
+    for j in range(0, size, lanes):
+        for s in range(m):
+            word = load(floats, (s * KSUB + item(codes, s * GROUP + lane)) * size + j, lanes)
+            a, b, c, d = b, c, d, fma(load(x, s * size + j, lanes), word, a)
     return total((a + b) + (c + d))
+
+
+@inline
+def exact_entries(floats: HostArray, x: HostArray, codes: HostArray, lane: int) -> float:
+    """In float32, what the table entries of one slot of a group would sum to."""
+    if floats.shape[2] % 16 == 0:
+        return _product(floats, x, codes, lane, 16)
+    if floats.shape[2] % 8 == 0:
+        return _product(floats, x, codes, lane, 8)
+    return _product(floats, x, codes, lane, 4)

@@ -3,9 +3,11 @@
 import numpy as np
 
 from ivfpq import pool
-from ivfpq.backends.cpu.jit import aligned, frozen, kernel, routine
+from ivfpq.backends.cpu.jit import PANEL, aligned, frozen, inline, kernel, routine
 from ivfpq.backends.cpu.simd import fma, item, load, splat, store
 from ivfpq.backends.types import HostArray
+
+_WIDE = 4 * PANEL
 
 
 def by_dimension(codebooks: HostArray) -> HostArray:
@@ -16,18 +18,26 @@ def by_dimension(codebooks: HostArray) -> HostArray:
     return books
 
 
-@routine
-def fill_table(query: HostArray, books: HostArray, product: bool, table: HostArray) -> None:
-    """Fill `table` [m, ksub] from codebooks that are `by_dimension`."""
+@inline
+def _fill(query: HostArray, books: HostArray, product: bool, table: HostArray, lanes: int) -> None:
     m, dsub, ksub = books.shape
     for s in range(m):
-        for c in range(0, ksub, 16):
-            sums = splat(np.float32(0), 16)
+        for c in range(0, ksub, lanes):
+            sums = splat(np.float32(0), lanes)
             for j in range(s * dsub, (s + 1) * dsub):
-                words, value = load(books, j * ksub + c, 16), item(query, j)
+                words, value = load(books, j * ksub + c, lanes), item(query, j)
                 gap = words - value
                 sums = fma(words, value, sums) if product else fma(gap, gap, sums)
             store(table, s * ksub + c, sums)
+
+
+@routine
+def fill_table(query: HostArray, books: HostArray, product: bool, table: HostArray) -> None:
+    """Fill `table` [m, ksub] from codebooks that are `by_dimension`."""
+    if product and books.shape[2] % _WIDE == 0:
+        _fill(query, books, True, table, _WIDE)
+    else:
+        _fill(query, books, product, table, 16)
 
 
 @kernel

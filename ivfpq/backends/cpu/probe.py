@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ivfpq.backends.cpu.jit import allocating, kernel
+from ivfpq.backends.cpu.jit import allocating
 from ivfpq.backends.cpu.nearest import nearest_rows
 from ivfpq.backends.cpu.prepare import COSINE, IP, Mapping, prepare_rows
 from ivfpq.backends.cpu.tile import to_panels
@@ -20,6 +20,29 @@ class Coarse(NamedTuple):
     def of(cls, model: Model) -> "Coarse":
         norms = np.einsum("ij,ij->i", model.centroids, model.centroids, dtype=np.float64)
         return cls(Mapping.of(model.space), to_panels(model.centroids, np.nan), norms)
+
+
+class Batch(NamedTuple):
+    """What a search keeps for its queries."""
+
+    x: HostArray  # float32 [nq, width]: prepared
+    probes: HostArray  # int64 [nq, nprobe], nearest first
+    base: HostArray  # float32 [nq, nprobe]
+    best: HostArray  # float32 [nq, candidates]: the scores of each query's heap
+    places: HostArray  # int64 [nq, candidates]: and its slots
+
+    @classmethod
+    def empty(cls, nq: int, width: int, nprobe: int, candidates: int) -> "Batch":
+        return cls(
+            np.empty((nq, width), np.float32),
+            np.empty((nq, nprobe), np.int64),
+            np.empty((nq, nprobe), np.float32),
+            np.empty((nq, candidates), np.float32),
+            np.empty((nq, candidates), np.int64),
+        )
+
+    def part(self, begin: int, end: int) -> "Batch":
+        return self if end - begin == len(self.x) else Batch(*(a[begin:end] for a in self))
 
 
 @allocating
@@ -39,10 +62,3 @@ def probe_rows(
             for j in range(probes.shape[1]):
                 base[i, j] = (base[i, j] - length - coarse.norms[probes[i, j]]) / 2
     return -1
-
-
-@kernel
-def probe(
-    coarse: Coarse, queries: HostArray, x: HostArray, probes: HostArray, base: HostArray
-) -> int:
-    return probe_rows(coarse, queries, x, probes, base)

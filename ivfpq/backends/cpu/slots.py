@@ -5,10 +5,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ivfpq.backends.cpu.bits import bits_between
+from ivfpq.backends.cpu.codes import GROUP
 from ivfpq.backends.cpu.jit import frozen, inline
 from ivfpq.backends.cpu.prepare import COSINE, L2
 from ivfpq.backends.cpu.scan_pq_codes import NO_FLOATS, NO_MASK
-from ivfpq.backends.cpu.simd import item
+from ivfpq.backends.cpu.simd import at_most, item, load
 from ivfpq.backends.types import HostArray, Lists
 
 NO_REFINE, INT8, FLOAT16, FLOAT32 = range(4)
@@ -58,3 +60,12 @@ def score_of(metric: int, partial: Any, terms: HostArray, slot: int) -> Any:
     if metric == L2:
         return max(partial + item(terms, slot), np.float32(0))
     return partial * item(terms, slot) if metric == COSINE else partial
+
+
+@inline
+def live_lanes(slots: Slots, first: int, begin: int, end: int) -> Any:
+    """The bits of the group from slot `first` that lie in `begin..end` and are not masked."""
+    lanes = bits_between(begin - first, end - first)
+    if len(slots.mask):
+        lanes &= ~at_most(load(slots.mask, first, GROUP), slots.epoch)
+    return lanes
