@@ -1,0 +1,47 @@
+"""Checking a user's true neighbours, since a wrong file gives a plausible but wrong recall."""
+
+from typing import Any
+
+import numpy as np
+
+from ivfpq.backends.types import HostArray
+
+
+def checked_truth(truth: Any, name: str, queries: int, k: int, ids: HostArray) -> HostArray:
+    """The first `k` columns, as int64, if they can be neighbours of the queries among `ids`."""
+    truth = np.asarray(truth)
+    if truth.ndim == 1 and k == 1:
+        truth = truth[:, None]
+    if truth.ndim != 2:
+        raise ValueError(
+            f"{name} has shape {truth.shape}; the truth must be 2-D, with a row of ids for each "
+            f"of the {queries:,} queries."
+        )
+    rows, columns = truth.shape
+    if rows != queries:
+        fix = "Transpose it." if columns == queries else "Use the truth made for these queries."
+        raise ValueError(
+            f"{name} has {rows:,} rows but there are {queries:,} queries; the truth needs one row "
+            f"for each. {fix}"
+        )
+    if columns < k:
+        raise ValueError(
+            f"{name} has {columns:,} neighbours for each query but k is {k:,}. "
+            f"Use a k of at most {columns:,}, or a deeper truth."
+        )
+    truth = truth[:, :k]
+    if truth.dtype.kind not in "iuf":
+        raise TypeError(f"{name} has type {truth.dtype}; the truth must hold integer ids.")
+    # Text files give whole numbers as floats.
+    if truth.dtype.kind == "f" and (fractions := truth[truth != np.round(truth)]).size:
+        raise ValueError(
+            f"{name} holds {fractions[0]!s}; the truth must hold ids, not distances or vectors."
+        )
+    absent = np.argwhere(~np.isin(truth, ids))
+    if len(absent):
+        row, column = absent[0]
+        raise ValueError(
+            f"row {row} of {name} holds {truth[row, column]}, which is not the id of any of the "
+            f"{len(ids):,} vectors. Use the truth made for these vectors; rows count from 0."
+        )
+    return truth.astype(np.int64)
