@@ -158,6 +158,7 @@ def parse(words: list[str] | None) -> argparse.Namespace:
         parser.error("--plot and --index take one data set")
     if arguments.plot:
         plot.check(arguments.plot)
+        arguments.plot.parent.mkdir(parents=True, exist_ok=True)
     arguments.k = arguments.k or ([10] if arguments.plot else [10, 100])
     arguments.recall = arguments.recall or (CURVE if arguments.plot else (0.9, 0.95, 0.99))
     arguments.batch = arguments.batch or [1, *(() if arguments.plot else (10, 100, 1000)), 10_000]

@@ -29,11 +29,8 @@ class Report(NamedTuple):
 
 
 def check_suffix(path: Path, suffixes: Sequence[str]) -> None:
-    """Refuse a file that could not be written, before the minutes of work that go into it."""
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"{str(path)!r} must end in one of {', '.join(suffixes)}.")
-    if not path.parent.is_dir():
-        raise ValueError(f"the folder of {str(path)!r} does not exist; create it first.")
 
 
 def write(report: Report, path: Path) -> None:
@@ -85,10 +82,17 @@ def _settings_table(rows: list[Row]) -> Table:
     lines = []
     for (recall, nprobe, factor), by_batch in sorted(settings.items()):
         line = [f"{recall:.4f}", f"{nprobe:,}", f"{factor:.3g}"]
-        line += [f"{by_batch[b].qps:,.0f}" if b in by_batch else "" for b in batches]
+        line += [_brief(by_batch[b].qps) if b in by_batch else "" for b in batches]
         if one := by_batch.get(1):
-            line += [f"{ms:.3f}" for ms in (one.p50_ms, one.p95_ms, one.p99_ms)]
+            line += [_brief(ms) for ms in (one.p50_ms, one.p95_ms, one.p99_ms)]
         lines.append(line)
     headers = [f"recall\n@{rows[0].k}", "nprobe", "refine\nfactor"]
     headers += [f"q/s\n{batch:,}" for batch in batches]
     return grid([*headers, "p50\nms", "p95\nms", "p99\nms"], lines)
+
+
+def _brief(value: float) -> str:
+    """Three digits, so that every column fits a narrow terminal."""
+    value = float(f"{value:.3g}")
+    size, unit = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e3 else (1, "")
+    return f"{round(value / size, 3):g}{unit}"

@@ -30,13 +30,8 @@ def checked_truth(truth: Any, name: str, queries: int, k: int, ids: HostArray) -
             f"Use a k of at most {columns:,}, or a deeper truth."
         )
     truth = truth[:, :k]
-    if truth.dtype.kind not in "iuf":
+    if truth.dtype.kind not in "iu":
         raise TypeError(f"{name} has type {truth.dtype}; the truth must hold integer ids.")
-    # Text files give whole numbers as floats.
-    if truth.dtype.kind == "f" and (fractions := truth[truth != np.round(truth)]).size:
-        raise ValueError(
-            f"{name} holds {fractions[0]!s}; the truth must hold ids, not distances or vectors."
-        )
     absent = np.argwhere(~np.isin(truth, ids))
     if len(absent):
         row, column = absent[0]

@@ -1,0 +1,1 @@
+"""The logic of scripts/gpu-check. See docs/gpu-check.md."""
