@@ -30,6 +30,14 @@ __device__ __forceinline__ unsigned pack_halves(float low, float high) {
 #endif
 }
 
+// `sum` plus the products of the four unsigned bytes of a with those of b. NVRTC 12.0 and 12.1
+// declare __dp4a for this, but do not define it.
+__device__ __forceinline__ unsigned dot_bytes(unsigned a, unsigned b, unsigned sum) {
+    unsigned total;
+    asm volatile("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(total) : "r"(a), "r"(b), "r"(sum));
+    return total;
+}
+
 // c[16, 8] += a[16, 16] b[16, 8], called by all 32 lanes together. With g = lane / 4 and
 // t = lane % 4, and two consecutive k in each word:
 //

@@ -5,6 +5,7 @@
 // of codes.cuh a warp's lookup takes one pass whatever its codes are.
 #pragma once
 #include "codes.cuh"
+#include "ptx.cuh"
 
 constexpr int TABLE_FLOATS = KSUB * 32;
 
@@ -42,7 +43,7 @@ DEVICE float word_sum(unsigned word, const float* tables, unsigned column) {
     float entries[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-        const unsigned offset = __dp4a(word, 128u << 8 * i, column ^ 4 * i);
+        const unsigned offset = dot_bytes(word, 128u << 8 * i, column ^ 4 * i);
         entries[i] = *(const float*)((const u8*)tables + offset);
     }
     return (entries[0] + entries[1]) + (entries[2] + entries[3]);

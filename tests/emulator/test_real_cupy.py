@@ -38,7 +38,7 @@ extern "C" __global__ void every(float* x) {
     wait_for_copies<0>();
     ldmatrix_x4(a, rows + threadIdx.x);
     mma_m16n8k16(c, a, b);
-    x[threadIdx.x] = c[0] + c[3];
+    x[threadIdx.x] = c[0] + c[3] + dot_bytes(a[0], a[1], a[2]);
 }"""
 
 

@@ -16,6 +16,7 @@ _DEFAULT_SHARED = 48 << 10  # static and dynamic together, unless a kernel opts 
 _MOST_STATIC_SHARED = 8 << 10  # of kernels that also take dynamic shared memory
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _THREADS = 128  # in a block of `launch_over`
+_STANDARD = "--std=c++17"  # CuPy 13, which a machine may already have, would choose C++11
 
 
 class Launch(NamedTuple):
@@ -73,7 +74,8 @@ class Device:
         if any(size > limit for size, limit in zip(grid, _MAX_GRID, strict=False)):
             raise MemoryError(f"{kernel.name} needs a grid of {grid}; pass fewer rows at a time.")
         if kernel not in self._functions:
-            function = cupy.RawKernel(source.text(kernel.file), kernel.name, kernel.options)
+            options = (*kernel.options, _STANDARD)
+            function = cupy.RawKernel(source.text(kernel.file), kernel.name, options)
             self._functions[kernel] = function, source.signature(kernel)
         function, parameters = self._functions[kernel]
         if len(values) != len(parameters):

@@ -19,8 +19,12 @@ _FILLERS = 8  # one thread's memcpy is several times slower than PCIe
 def upload(array: Array) -> Array:
     """`array` on the current device, contiguous."""
     if not isinstance(array, np.ndarray):
-        array = cupy.asarray(array)
-        return array if array.flags.c_contiguous else cupy.ascontiguousarray(array)
+        if array.device == cupy.cuda.Device():
+            return array if array.flags.c_contiguous else cupy.ascontiguousarray(array)
+        # CuPy's copy between devices ignores the source's stream, which may still be writing the
+        # array, and whose pool may hand its memory out again before the copy has read it.
+        with array.device:
+            array = array.get()
     array = np.asarray(array, order="C")
     if array.nbytes <= _POOLED_BYTES:
         return cupy.asarray(array)

@@ -96,6 +96,13 @@ def test_a_launch_refuses_what_cupy_would_pass_on(gpu):
             gpu.device.launch_over(kernel, 4, *values)
 
 
+@pytest.mark.emulator
+def test_the_language_standard_is_not_left_to_cupy(fresh):
+    with emulator.recording() as record:
+        fresh.take_codes(fresh.new_codes(32, 1), np.arange(1), 1)
+    assert [kernel.options for kernel in record.kernels] == [("--std=c++17",)]
+
+
 def test_sources_hold_their_headers_once():
     text = source.text("gemm_scan")
     assert "#include" not in text

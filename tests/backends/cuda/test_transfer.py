@@ -27,6 +27,21 @@ def test_a_large_strided_array_is_uploaded(gpu, rng):
     np.testing.assert_array_equal(gpu.download(gpu.upload(array)), array)
 
 
+@pytest.mark.emulator
+def test_an_upload_from_another_device_waits_for_that_device_s_stream(gpu, rng):
+    import cupy
+
+    values = rng.random((5, 3), np.float32)
+    with cupy.cuda.Device(1), cupy.cuda.Stream(non_blocking=True):
+        source = cupy.asarray(values)
+        earlier_work = source.get(blocking=False)  # NaN until the stream has been waited for
+        moved = gpu.upload(source.T)
+    np.testing.assert_array_equal(earlier_work, values)
+    assert moved.device.id == 0
+    assert moved.flags.c_contiguous
+    np.testing.assert_array_equal(moved.get(), values.T)
+
+
 def test_a_stream_keeps_each_chunk_until_the_next_is_read(gpu, rng):
     source = rng.random((9000, 600), np.float32)[:, ::2]
     chunks = np.split(source, [2000, 4000, 4010, 6500])

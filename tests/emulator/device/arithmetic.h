@@ -29,11 +29,6 @@ EMU_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) 
     return EMU_PICK(0) | EMU_PICK(1) | EMU_PICK(2) | EMU_PICK(3);
 }
 
-EMU_INLINE unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
-#define EMU_PRODUCT(i) (a >> 8 * i & 255) * (b >> 8 * i & 255)
-    return sum + EMU_PRODUCT(0) + EMU_PRODUCT(1) + EMU_PRODUCT(2) + EMU_PRODUCT(3);
-}
-
 EMU_INLINE unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
     return ((emu::u64)high << 32 | low) >> (shift & 31);
 }

@@ -22,6 +22,11 @@ EMU_INLINE unsigned pack_halves(float low, float high) {
     return float_to_half(low) | (unsigned)float_to_half(high) << 16;
 }
 
+EMU_INLINE unsigned dot_bytes(unsigned a, unsigned b, unsigned sum) {
+#define EMU_PRODUCT(i) (a >> 8 * i & 255) * (b >> 8 * i & 255)
+    return sum + EMU_PRODUCT(0) + EMU_PRODUCT(1) + EMU_PRODUCT(2) + EMU_PRODUCT(3);
+}
+
 EMU_INLINE void mma_m16n8k16(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
     emu::Floats sum = emu_mma(
         emu::Words{a[0], a[1], a[2], a[3]}, b[0], b[1], emu::Floats{c[0], c[1], c[2], c[3]});
