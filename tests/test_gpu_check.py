@@ -71,7 +71,7 @@ def test_a_failing_part_does_not_stop_the_next(check, given, tmp_path):
     np.save(tmp_path / "sift.truth.npy", np.zeros((3, 10), int))
     status, parts = check(f"--only search faiss {given}")
     assert (status, parts["search"]["status"], parts["faiss"]["status"]) == (1, "failed", "skipped")
-    assert "3 rows but there are 20 queries" in parts["search"]["detail"]
+    assert "(3, 10) but there are 20 queries" in parts["search"]["detail"]
 
 
 def test_a_part_that_hangs_is_stopped(check, tmp_path):

@@ -70,7 +70,12 @@ def _panel(axes: Any, rows: list[Row]) -> None:
 
 def _label_settings(axes: Any, line: list[Row]) -> None:
     refined = any(row.refine_factor != 1 for row in line)
+    width, height = 0.14 * (line[-1].recall - line[0].recall), 0.05 * line[0].qps  # of a label
+    last = None
     for row in line:
+        if last and row.recall - last.recall < width and last.qps - row.qps < height:
+            continue
+        last = row
         text = f"{row.nprobe}, {row.refine_factor:.3g}" if refined else str(row.nprobe)
         axes.annotate(text, (row.recall, row.qps), (4, 4), textcoords="offset points", fontsize=8)
     key = "Labels: nprobe, refine_factor" if refined else "Labels: nprobe"

@@ -11,10 +11,10 @@ from ivfpq.benchmark.task import Engine, Point, Setting, Task
 from ivfpq.benchmark.timing import Pace, race
 from ivfpq.progress import Advance, unwatched
 
-SAMPLE = 1000  # queries
+SAMPLE = 500  # queries
 # The points of a curve, as shares of the best recall that the index reaches.
 CURVE = (0.6, 0.75, 0.85, 0.9, 0.95, 0.975, 0.99, 0.997)
-_FACTORS = (32.0, 24.0, 16.0, 12.0, 8.0, 6.0, 5.0, 4.0, 3.0, 2.5, 2.0, 1.5, 1.25, 1.0)
+_FACTORS = (32.0, 24.0, 16.0, 12.0, 8.0, 6.0, 4.0, 3.0, 2.0, 1.5, 1.25, 1.0)
 _PLATEAU = 0.0005  # a gain in recall that is not worth twice the probes
 _HEAT, _FINAL = Pace(rounds=1, turn=0.01), Pace(rounds=2, turn=0.02)
 
@@ -79,18 +79,33 @@ def fastest(
     the task's queries. Empty where none does.
     """
     sample = task.sample(SAMPLE)
-    points = [point for engine in engines for point in staircase(sample, engine, target)]
-    sizes = [min(batch, len(sample.queries)) for batch in batches]
-    # The best steps lie close together and the sample errs, so two go on from each heat.
-    leaders = [point for size in sizes for point in race(sample, points, size, _HEAT)[:2]]
-    finalists = []
-    for engine, (nprobe, factor) in dict.fromkeys(leaders):
-        for larger in [f for f in factors(engine, task.k)[::-1] if f >= factor][:3]:
-            if point := fewest_probes(task, engine, larger, target, nprobe, 2 * nprobe + 2):
-                finalists.append(point)
-                break
-    finalists = list(dict.fromkeys(finalists))
-    return [point for size in sizes for point in race(sample, finalists, size, _FINAL)[:1]]
+    aim = target + _sampling_error(task, sample, engines, target)
+    points = [point for engine in engines for point in staircase(sample, engine, aim)]
+    winners = []
+    for batch in batches:
+        size = min(batch, len(sample.queries))
+        ranked = race(sample, race(sample, points, size, _HEAT)[:3], size, _FINAL)
+        settled = (_settled(task, point, target) for point in ranked)
+        winners.append(next(filter(None, settled), None))
+    return [point for point in winners if point] if all(winners) else []
+
+
+def _sampling_error(task: Task, sample: Task, engines: Sequence[Engine], target: float) -> float:
+    """How much easier the sample is near `target`; hard queries are hard for every engine."""
+    for engine in engines:
+        if steps := staircase(sample, engine, target):
+            point = steps[len(steps) // 2]
+            return min(sample.recall(point) - task.recall(point), 1 - target)
+    return 0.0
+
+
+def _settled(task: Task, point: Point, target: float) -> Point | None:
+    """A point from the sample, moved to where it just reaches `target` on all the queries."""
+    engine, (nprobe, factor) = point
+    for larger in [f for f in factors(engine, task.k)[::-1] if f >= factor][:3]:
+        if found := fewest_probes(task, engine, larger, target, nprobe, 3 * nprobe // 2 + 2):
+            return found
+    return None
 
 
 def curve(task: Task, engine: Engine, advance: Advance = unwatched) -> list[Point]:

@@ -10,8 +10,6 @@ from ivfpq.backends.types import HostArray
 def checked_truth(truth: Any, name: str, queries: int, k: int, ids: HostArray) -> HostArray:
     """The first `k` columns, as int64, if they can be neighbours of the queries among `ids`."""
     truth = np.asarray(truth)
-    if truth.ndim == 1 and k == 1:
-        truth = truth[:, None]
     if truth.ndim != 2:
         raise ValueError(
             f"{name} has shape {truth.shape}; the truth must be 2-D, with a row of ids for each "
@@ -21,8 +19,8 @@ def checked_truth(truth: Any, name: str, queries: int, k: int, ids: HostArray) -
     if rows != queries:
         fix = "Transpose it." if columns == queries else "Use the truth made for these queries."
         raise ValueError(
-            f"{name} has {rows:,} rows but there are {queries:,} queries; the truth needs one row "
-            f"for each. {fix}"
+            f"{name} has shape {truth.shape} but there are {queries:,} queries; the truth needs "
+            f"one row for each. {fix}"
         )
     if columns < k:
         raise ValueError(
