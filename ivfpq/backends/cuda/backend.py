@@ -26,6 +26,8 @@ _H100_MULTIPROCESSORS = 132
 class CudaBackend:
     """`device.tuning` may be replaced between calls, to try other launch shapes."""
 
+    fast_nbits = 8  # a byte is one lookup, whether it holds one code or two
+
     def __init__(self, ordinal: int) -> None:
         self.name = f"cuda:{ordinal}"
         self.device = Device(ordinal)

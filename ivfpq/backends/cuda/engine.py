@@ -11,7 +11,7 @@ from ivfpq.backends.cuda.prepare import OVERFLOWED, prepare, refuse_bad_rows
 from ivfpq.backends.cuda.refine import refine
 from ivfpq.backends.cuda.replay import Replay, Replays, packed_bytes, unpack
 from ivfpq.backends.cuda.transfer import download_briefly, upload
-from ivfpq.backends.types import Array, Found, Lists, Model, Request
+from ivfpq.backends.types import Array, Found, HostArray, Lists, Model, Request
 
 _SCANS = {"staged": staged.scan, "fused": fused.scan, "gemm": gemm.scan}
 _SCRATCH = {
@@ -39,6 +39,20 @@ class CudaEngine:
         with self._device.current():
             self._checks.require_assign(self._model.dsub)
             return encode.encode(self._device, self._model, x, labels)
+
+    def probe(self, queries: HostArray, nprobe: int) -> HostArray:
+        device, probes = self._device, np.empty((len(queries), nprobe), np.int32)
+
+        def work(rows: slice) -> None:
+            status = device.empty(rows.stop - rows.start, np.uint8)
+            x = prepare(device, self.space, upload(queries[rows]), status).x
+            probes[rows] = download_briefly(self._nearest_lists(x, nprobe)[1])
+            refuse_bad_rows(download_briefly(status), rows.start)
+
+        with device.current():
+            row_bytes = 8 * len(self.space.mean) + 4 * self.centroids.shape[1] + 8 * nprobe
+            device.in_chunks(len(queries), row_bytes, work)
+        return probes
 
     def search(self, lists: Lists, queries: Array, request: Request) -> Found:
         with self._device.current():
@@ -133,8 +147,11 @@ class CudaEngine:
         device, centroids, metric = self._device, self.centroids, self.space.metric
         if request.plan == "fused" and request.nprobe == len(centroids):
             return Probed(x, None, nearest.scores(device, x, centroids, None, metric != "l2"))
-        find = self._checks.finder(len(x), len(centroids), x.shape[1], request.nprobe)
-        bases, probes = find(device, x, centroids, request.nprobe, metric == "ip")
+        bases, probes = self._nearest_lists(x, request.nprobe)
         if metric == "cosine":
             bases = nearest.scores(device, x, centroids, probes, inner_product=True)
         return Probed(x, probes, bases)
+
+    def _nearest_lists(self, x: Array, nprobe: int) -> tuple[Array, Array]:
+        find = self._checks.finder(len(x), len(self.centroids), x.shape[1], nprobe)
+        return find(self._device, x, self.centroids, nprobe, self.space.metric == "ip")
