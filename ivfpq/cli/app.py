@@ -1,7 +1,8 @@
 """The commands, gathered into one program."""
 
 import importlib
-import importlib.util
+import io
+import sys
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -25,14 +26,12 @@ COMMANDS = (
 
 app = typer.Typer(
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _name in COMMANDS:
-    if importlib.util.find_spec(f"ivfpq.cli.{_name}"):
-        app.command()(getattr(importlib.import_module(f"ivfpq.cli.{_name}"), _name))
+    app.command()(getattr(importlib.import_module(f"ivfpq.cli.{_name}"), _name))
 
 
 def _print_version(asked: bool) -> None:
@@ -61,9 +60,11 @@ def _program(
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with reporting():
-            app(argv, prog_name="ivfpq")
+            arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+            return app(arguments, prog_name="ivfpq", standalone_mode=False) or 0
     except SystemExit as stop:
         return int(stop.code or 0)
-    return 0

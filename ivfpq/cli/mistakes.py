@@ -9,19 +9,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import typer
+
 from ivfpq.cli.terminal import say
 from ivfpq.errors import DeviceError
 
+_UsageError: Any = typer.BadParameter.__base__  # which Typer does not export by name
 _MISTAKES = (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError, DeviceError)
 
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Exit with status 1 on a mistake. With IVFPQ_TRACEBACK set, let it through instead."""
+    """Exit with 1 on a mistake, or 2 on bad usage. IVFPQ_TRACEBACK lets a mistake through."""
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
             yield
+        except _UsageError as error:
+            command = error.ctx.command_path if error.ctx else "ivfpq"
+            say(f"error: {error.format_message()} See '{command} --help'.")
+            raise SystemExit(2) from None
         except _MISTAKES as error:
             if os.environ.get("IVFPQ_TRACEBACK"):
                 raise

@@ -4,11 +4,18 @@ The library checks their values, so that a rule and its message exist once.
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 IndexFile = Annotated[Path, Argument(metavar="INDEX", help="A saved index.", show_default=False)]
+VectorFile = Annotated[
+    Path,
+    Argument(
+        metavar="VECTORS",
+        help="A file of vectors: .npy, .parquet, .csv, .tsv, .hdf5, .fvecs, .fbin and the like.",
+    ),
+]
 Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu, cuda or like cuda:1.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 K = Annotated[int, Option("-k", metavar="N", help="Neighbours for each query.")]
@@ -54,8 +61,27 @@ Decimal = Annotated[
     Option("--decimal", metavar="MARK", help="A text file's decimal mark, where that is unclear."),
 ]
 
+# What to store beside the vectors.
+IdColumn = Annotated[
+    str | None,
+    Option(
+        "--id-column",
+        metavar="NAME",
+        help="The column of integer ids, or none. By default, a column named id.",
+    ),
+]
+Attrs = Annotated[
+    str | None,
+    Option(
+        "--attrs",
+        metavar="NAMES|FILE",
+        help="Columns to filter on, like year,lang; or none; or a table with a row for each "
+        "vector. By default, the file's other columns.",
+    ),
+]
 
-def index_options(**given: object) -> dict[str, object]:
+
+def index_options(**given: Any) -> dict[str, Any]:
     """The options that the user gave, for `build`, which chooses the others. "none" is None."""
     return {
         name: None if value == "none" else value

@@ -1,14 +1,22 @@
 """Writing to the terminal. File and column names are users' text, and must not steer it."""
 
 import json
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+# Control codes, line breaks, the marks that reorder text, and bytes of a name that is not UTF-8.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def printable(text: object) -> str:
     """`text`, with control characters and line breaks spelt out as escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def say(message: str) -> None:

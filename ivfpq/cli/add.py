@@ -1,0 +1,55 @@
+"""`ivfpq add`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import ivfpq
+from ivfpq.cli import files, options
+from ivfpq.cli.locking import locked
+from ivfpq.cli.terminal import counted, say, show
+from ivfpq.io.vectors.records import Request
+
+
+def add(
+    index_file: options.IndexFile,
+    vectors: options.VectorFile,
+    column: options.Column = None,
+    id_column: options.IdColumn = None,
+    attrs: options.Attrs = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    upsert: Annotated[
+        bool, Option("--upsert", help="Replace vectors whose ids are in the index already.")
+    ] = False,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Add a file of vectors to an index.
+
+    \b
+    Examples:
+      ivfpq add docs.ivfpq new.parquet
+      ivfpq add docs.ivfpq edited.parquet --upsert
+    """
+    with locked(index_file):
+        index = ivfpq.load(index_file, device=device)
+        request = Request(column, id_column, None, header, decimal, files.attribute_types(index))
+        x, rows = files.load_rows(vectors, request, attrs)
+        files.check_dim(vectors, x, index)
+        before, ids = len(index), rows.ids
+        if not upsert:
+            ids = index.add(x, ids, rows.attrs or None)
+        elif ids is None:
+            raise ValueError(f"--upsert needs ids, and {vectors} gave none. Name an --id-column.")
+        else:
+            index.upsert(x, ids, rows.attrs or None)
+        index.save(index_file)
+    added = len(index) - before
+    first_id = int(ids[0]) if rows.ids is None and added else None
+    numbered = "" if first_id is None else f" with ids from {first_id}"
+    replaced = f" and replaced {len(x) - added:,}" if upsert else ""
+    say(f"added {counted(added, 'vector')}{numbered}{replaced}; {index_file} holds {len(index):,}")
+    if as_json:
+        result = {"added": added, "replaced": len(x) - added, "first_id": first_id}
+        show(result | {"vectors": len(index)}, as_json)

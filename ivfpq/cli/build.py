@@ -1,0 +1,73 @@
+"""`ivfpq build`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import ivfpq
+from ivfpq.cli import files, options
+from ivfpq.cli.info import facts
+from ivfpq.cli.locking import locked_if_present
+from ivfpq.cli.terminal import counted, say, show
+from ivfpq.io.vectors.records import Request
+
+
+def build(
+    vectors: options.VectorFile,
+    output: Annotated[Path, Option("-o", "--output", metavar="INDEX", help="The file to write.")],
+    column: options.Column = None,
+    id_column: options.IdColumn = None,
+    attrs: options.Attrs = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    metric: options.Metric = "l2",
+    recall: Annotated[
+        float | None,
+        Option("--recall", metavar="R", help="Choose the options, and tune, to reach this recall."),
+    ] = None,
+    k: Annotated[int, Option("-k", metavar="N", help="The k at which --recall is measured.")] = 10,
+    max_bytes_per_vector: Annotated[
+        int | None,
+        Option("--max-bytes-per-vector", metavar="N", help="Choose options within this size."),
+    ] = None,
+    nlist: options.Nlist = None,
+    m: options.M = None,
+    nbits: options.Nbits = None,
+    rotation: options.Rotation = None,
+    refine: options.Refine = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Train an index on a file of vectors, and fill it.
+
+    \b
+    Examples:
+      ivfpq build base.fvecs -o base.ivfpq
+      ivfpq build docs.parquet -o docs.ivfpq --metric cosine --recall 0.95
+      ivfpq build docs.csv -o docs.ivfpq --id-column doc_id --attrs year,lang
+      ivfpq build embeddings.npy -o docs.ivfpq --attrs metadata.csv
+    """
+    files.check_output(output, vectors, attrs)
+    x, rows = files.load_rows(vectors, Request(column, id_column, None, header, decimal), attrs)
+    index = ivfpq.build(
+        x,
+        ids=rows.ids,
+        attrs=rows.attrs or None,
+        recall=recall,
+        k=k,
+        max_bytes_per_vector=max_bytes_per_vector,
+        metric=metric,
+        seed=seed,
+        device=device,
+        **options.index_options(nlist=nlist, m=m, nbits=nbits, rotation=rotation, refine=refine),
+    )
+    with locked_if_present(output):
+        index.save(output)
+    say(
+        f"wrote {output}: {counted(len(index), 'vector')} of {index.dim:,} dimensions, "
+        f"{output.stat().st_size:,} bytes"
+    )
+    if as_json:
+        show(facts(index, output), as_json)

@@ -1,0 +1,39 @@
+"""`ivfpq convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+import ivfpq
+from ivfpq.cli import files
+from ivfpq.cli.locking import locked_if_present
+from ivfpq.cli.terminal import counted, say
+
+
+def convert(
+    source: Annotated[Path, Argument(metavar="IN", help="An index of ours, or of FAISS's.")],
+    target: Annotated[
+        Path, Argument(metavar="OUT", help="The file to write, in the other format.")
+    ],
+) -> None:
+    """Convert an index to or from a FAISS file, with no retraining.
+
+    IN's content decides the direction. FAISS need not be installed.
+
+    \b
+    Examples:
+      ivfpq convert production.faiss production.ivfpq
+      ivfpq convert docs.ivfpq docs.faiss
+    """
+    files.check_output(target, source)
+    ours = files.is_index(source)
+    if target.suffix.lower() == (".ivfpq" if ours else ".faiss"):
+        raise ValueError(
+            f"{source} is {'' if ours else 'not '}an ivfpq index, so {target} would not be in the "
+            f"format that its name says. End it with {'.faiss' if ours else '.ivfpq'}."
+        )
+    index = (ivfpq.load if ours else ivfpq.load_faiss)(source, device="cpu")
+    with locked_if_present(target):
+        (index.save_faiss if ours else index.save)(target)
+    say(f"wrote {target} for {'FAISS' if ours else 'ivfpq'}: {counted(len(index), 'vector')}")

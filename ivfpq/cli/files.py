@@ -1,0 +1,110 @@
+"""The files that commands read and write, and what the user is told about them."""
+
+import errno
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ivfpq.backends.types import HostArray
+from ivfpq.cli.terminal import say
+from ivfpq.index import Index
+from ivfpq.io.vectors.reading import is_table, read_attributes, read_records
+from ivfpq.io.vectors.records import NO_COLUMN, Records, Request
+
+
+def load_rows(path: Path, request: Request, attrs: str | None) -> tuple[HostArray, Records]:
+    """Vectors with their ids and attributes. `attrs` is columns' names, or a table of its own."""
+    if attrs is None or not is_table(attrs):
+        return _read(path, replace(request, attrs=column_names(attrs)))
+    vectors, own = _read(path, replace(request, id_column=_own_ids(request), attrs=()))
+    records = read_attributes(attrs, request)
+    tell(attrs, records.notes)
+    for column in (records.ids, *records.attrs.values()):
+        if column is not None and len(column) != len(vectors):
+            raise ValueError(
+                f"{attrs} has {len(column):,} rows but {path} has {len(vectors):,} vectors. "
+                "Give one row for each vector, in the same order."
+            )
+    if records.ids is None:
+        records.ids = own.ids
+    elif own.ids is not None:
+        for row in np.flatnonzero(own.ids != records.ids)[:1]:
+            raise ValueError(
+                f"row {row} has the id {own.ids[row]} in {path} but {records.ids[row]} in "
+                f"{attrs}. Put the two files in the same order."
+            )
+    return vectors, records
+
+
+def _own_ids(request: Request) -> str | None:
+    """Beside a table of attributes, `--id-column` is that table's."""
+    return NO_COLUMN if request.id_column == NO_COLUMN else None
+
+
+def load_vectors(path: Path, request: Request, index: Index) -> HostArray:
+    """Vectors alone, which must suit `index`."""
+    vectors, _ = _read(path, replace(request, id_column=NO_COLUMN, attrs=()))
+    check_dim(path, vectors, index)
+    return vectors
+
+
+def load_truth(path: Path) -> HostArray:
+    """A row of ids for each query."""
+    ids, _ = _read(path, Request(id_column=NO_COLUMN, attrs=(), wanted="neighbors"))
+    if ids.dtype.kind == "f":
+        raise ValueError(f"{path} must hold integer ids: use .ivecs, .ibin, .npy or .hdf5.")
+    return ids
+
+
+def _read(path: Path, request: Request) -> tuple[HostArray, Records]:
+    vectors, records = read_records(path, request)
+    tell(path, records.notes)
+    return vectors, records
+
+
+def tell(path: Path | str, notes: list[str]) -> None:
+    if notes:
+        say(f"{path}: {'; '.join(notes)}")
+
+
+def column_names(given: str | None) -> list[str] | None:
+    if given is None:
+        return None
+    return [] if given == NO_COLUMN else [name.strip() for name in given.split(",") if name.strip()]
+
+
+def check_dim(path: Path, vectors: HostArray, index: Index) -> None:
+    if vectors.shape[1] != index.dim:
+        fix = "Check --column." if is_table(path) else "Use vectors from the same model."
+        raise ValueError(
+            f"{path} has vectors of {vectors.shape[1]:,} dimensions, but the index has "
+            f"{index.dim:,}. {fix}"
+        )
+
+
+def check_output(output: Path, *inputs: Path | str | None) -> None:
+    """Refuse, before the work is done, a place that cannot or must not be written."""
+    if output.is_dir():
+        raise ValueError(f"{output} is a folder; give a file's name.")
+    folder = output.resolve().parent
+    if not folder.is_dir():
+        raise ValueError(f"there is no folder {output.parent}. Create it first.")
+    if not os.access(folder, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(output))
+    for source in filter(None, inputs):
+        if output.exists() and os.path.exists(source) and output.samefile(source):
+            raise ValueError(f"{output} is also an input, and would be lost. Write somewhere else.")
+
+
+def is_index(path: Path) -> bool:
+    """Whether the file starts as ours do."""
+    with path.open("rb") as file:
+        return b'"format":"ivfpq"' in file.read(64)
+
+
+def attribute_types(index: Index) -> dict[str, str]:
+    """The index's attributes, each with NumPy's letter for its type; "U" is text."""
+    columns = index.get_attrs([]) if index.is_trained else {}
+    return {name: "U" if c.dtype.kind in "OUT" else c.dtype.kind for name, c in columns.items()}

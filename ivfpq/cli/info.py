@@ -1,0 +1,39 @@
+"""`ivfpq info`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import ivfpq
+from ivfpq.cli import files, options
+from ivfpq.cli.terminal import show
+
+_TYPES = {"i": "integer", "u": "integer", "f": "float", "b": "bool", "U": "string"}
+
+
+def info(
+    index_file: options.IndexFile,
+    verify: Annotated[
+        bool, Option("--verify/--no-verify", help="Whether to read every byte and check it.")
+    ] = True,
+    as_json: options.Json = False,
+) -> None:
+    """Describe an index, and check its file for damage.
+
+    \b
+    Examples:
+      ivfpq info docs.ivfpq
+      ivfpq info docs.ivfpq --json
+    """
+    index = ivfpq.load(index_file, device="cpu", mmap=True, verify=verify)
+    show(facts(index, index_file), as_json)
+
+
+def facts(index: ivfpq.Index, path: Path) -> dict[str, Any]:
+    """What is true of the file, whichever way it is loaded."""
+    stats = index.stats()
+    for name in ("device", "mapped"):
+        stats.pop(name, None)
+    types = {name: _TYPES[kind] for name, kind in files.attribute_types(index).items()}
+    return {"vectors": len(index), **stats, "attrs": types, "file_bytes": path.stat().st_size}

@@ -1,0 +1,41 @@
+"""Taking turns at changing an index file, so that two commands at once lose no write."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ivfpq.cli.terminal import say
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the file at `path` against other writers. Readers need no lock: a save is a rename.
+
+    The lock is on the file itself, so it leaves nothing behind and ends with the process. Whoever
+    waited for it then holds the file that was replaced, and must start again with the new one.
+    """
+    import fcntl
+
+    waited = False
+    while True:
+        with path.open("r+b") as file:  # NFS locks only a file that is open for writing
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not waited:
+                    say(f"waiting for another command to finish with {path}")
+                waited = True
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                yield
+                return
+
+
+@contextmanager
+def locked_if_present(path: Path) -> Iterator[None]:
+    if path.is_file():
+        with locked(path):
+            yield
+    else:
+        yield

@@ -1,0 +1,96 @@
+"""Writing what a search found."""
+
+import csv
+import io
+import json
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import numpy as np
+
+from ivfpq.backends.types import HostArray
+from ivfpq.cli.terminal import printable
+from ivfpq.index import Index
+from ivfpq.io.atomic import replacing
+
+_FORMS = (".csv", ".tsv", ".json", ".npz")
+_COLUMNS = ("query", "rank", "id", "distance")
+_ROWS_AT_ONCE = 1 << 16
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class Found(NamedTuple):
+    source: Index
+    distances: HostArray
+    ids: HostArray
+    attrs: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [*_COLUMNS, *(f"attrs.{name}" if name in _COLUMNS else name for name in self.attrs)]
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        """Each result, as plain values. Padding is left out."""
+        step = max(1, _ROWS_AT_ONCE // self.ids.shape[1])
+        for begin in range(0, len(self.ids), step):
+            queries, ranks = np.nonzero(self.ids[begin : begin + step] >= 0)
+            queries += begin
+            ids = self.ids[queries, ranks]
+            # By way of text, for the shortest digits that give back the float32.
+            distances = self.distances[queries, ranks].astype(str).astype(np.float64)
+            attrs = self.source.get_attrs(ids) if self.attrs else {}
+            columns = (queries, ranks + 1, ids, distances, *(attrs[name] for name in self.attrs))
+            yield from zip(*(column.tolist() for column in columns), strict=True)
+
+
+def form(output: Path | None, as_json: bool) -> str:
+    suffix = output.suffix.lower() if output else ".json" if as_json else ".csv"
+    allowed = (".json",) if as_json else _FORMS
+    if suffix not in allowed:
+        raise ValueError(f"{output} must end with {' or '.join(allowed)}, which gives its format.")
+    return suffix
+
+
+def check_attributes(attrs: list[str], form: str) -> None:
+    if attrs and form == ".npz":
+        raise ValueError(
+            "an .npz file holds only ids and distances. Use .csv or .json for --attrs."
+        )
+
+
+def write(found: Found, form: str, output: Path | None) -> None:
+    if output is None:
+        _write_text(found, form, sys.stdout)
+        sys.stdout.flush()
+        return
+    with replacing(output) as file:
+        if form == ".npz":
+            np.savez(file, distances=found.distances, ids=found.ids)
+        else:
+            text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
+            _write_text(found, form, text)
+            text.detach()
+
+
+def _write_text(found: Found, form: str, file: TextIO) -> None:
+    names = found.names
+    if form == ".json":
+        file.write("[")
+        for i, row in enumerate(found.rows()):
+            values = (None if isinstance(v, float) and not math.isfinite(v) else v for v in row)
+            file.write((",\n" if i else "\n") + json.dumps(dict(zip(names, values, strict=True))))
+        file.write("\n]\n")
+        return
+    writer = csv.writer(file, delimiter="\t" if form == ".tsv" else ",", lineterminator="\n")
+    writer.writerow(map(_cell, names))
+    writer.writerows((map(_cell, row) for row in found.rows()) if found.attrs else found.rows())
+
+
+def _cell(value: Any) -> Any:
+    """Text that neither a spreadsheet nor a terminal will act on."""
+    if not isinstance(value, str):
+        return None if value != value else value
+    return "'" * value.lstrip().startswith(_FORMULA_STARTS) + printable(value)

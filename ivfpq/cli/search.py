@@ -1,0 +1,72 @@
+"""`ivfpq search`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import ivfpq
+from ivfpq.checks import integer
+from ivfpq.cli import files, options, results
+from ivfpq.cli.terminal import counted, say
+from ivfpq.cli.where import attribute, parse
+from ivfpq.io.vectors.records import Request
+
+
+def search(
+    index_file: options.IndexFile,
+    queries: Annotated[Path, Argument(metavar="QUERIES", help="A file of query vectors.")],
+    k: options.K = 10,
+    nprobe: Annotated[
+        int | None,
+        Option("--nprobe", metavar="N", help="Lists to scan. By default, the index's setting."),
+    ] = None,
+    refine_factor: Annotated[
+        float | None,
+        Option("--refine-factor", metavar="F", help="Candidates to re-rank for each result."),
+    ] = None,
+    where: Annotated[
+        str | None,
+        Option("--where", metavar="CONDITION", help="Find only vectors whose attributes match."),
+    ] = None,
+    attrs: Annotated[
+        str | None,
+        Option("--attrs", metavar="NAMES", help="Attributes to print with each result: a,b."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="FILE", help="Write .csv, .tsv, .json or .npz instead."),
+    ] = None,
+    column: options.Column = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Find each query's nearest vectors.
+
+    Prints CSV: query (its row, from 0), rank (from 1), id and distance. A condition takes
+    == != < <= > >=, in, between, is null, and, or, not, and parentheses.
+
+    \b
+    Examples:
+      ivfpq search docs.ivfpq queries.npy -k 5
+      ivfpq search docs.ivfpq queries.npy --where "year >= 2020 and lang == 'de'"
+      ivfpq search docs.ivfpq queries.csv --attrs title,year -o found.csv
+    """
+    form = results.form(output, as_json)
+    if output:
+        files.check_output(output, index_file, queries)
+    index = ivfpq.load(index_file, device=device, mmap=True)
+    known = files.attribute_types(index)
+    condition = None if where is None else parse(where, known)
+    shown = [attribute(name, known, "--attrs") for name in files.column_names(attrs) or ()]
+    results.check_attributes(shown, form)
+    request = Request(column, header=header, decimal=decimal, wanted="test")
+    q = files.load_vectors(queries, request, index)
+    if form != ".npz":  # the others leave out padding
+        k = min(integer("k", k, 1), max(len(index), 1))
+    found = index.search(q, k, nprobe=nprobe, refine_factor=refine_factor, where=condition)
+    results.write(results.Found(index, *found, shown), form, output)
+    if output:
+        say(f"wrote {output}: {counted(int((found[1] >= 0).sum()), 'result')}")

@@ -1,0 +1,44 @@
+"""What a reader is asked for, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ivfpq.backends.types import HostArray
+
+NO_COLUMN = "none"  # as `id_column`: take no ids from the file
+
+
+@dataclass(frozen=True)
+class Request:
+    """None leaves a choice to the file. The first five are the command line's flags."""
+
+    column: str | None = None
+    id_column: str | None = None
+    attrs: Sequence[str] | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    # The attributes that an index has already, each with NumPy's letter for its type.
+    known: Mapping[str, str] | None = None
+    wanted: str = "train"  # among a benchmark's data sets; or "test", or "neighbors"
+
+
+@dataclass
+class Records:
+    """Rows of a file. `notes` tell the user of each choice that the reader made."""
+
+    vectors: HostArray | None = None
+    ids: HostArray | None = None
+    attrs: dict[str, HostArray] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def quoted(text: str) -> str:
+    """A user's value, short enough for a message."""
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message, without the middle of a long run."""
+    if len(names) > 8:
+        return f"{listed(names[:4])}, ..., {listed(names[-3:])}"
+    return ", ".join(map(quoted, names))
