@@ -1,9 +1,14 @@
 """IVF-PQ vector search on NVIDIA GPUs and on the CPU."""
 
+import importlib
+from typing import Any
+
 from ivfpq import ops
 from ivfpq.builder import build
 from ivfpq.errors import DeviceError, IndexFileError
+from ivfpq.filters.expressions import col
 from ivfpq.index import Index, load, load_faiss
+from ivfpq.io.vectors import read_vectors
 from ivfpq.pool import set_num_threads
 from ivfpq.search.exact import exact_search, recall
 
@@ -13,10 +18,18 @@ __all__ = [
     "Index",
     "IndexFileError",
     "build",
+    "col",
     "exact_search",
     "load",
     "load_faiss",
     "ops",
+    "read_vectors",
     "recall",
     "set_num_threads",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "sklearn":  # needs an optional library, so it is imported on first use
+        return importlib.import_module("ivfpq.sklearn")
+    raise AttributeError(f"module 'ivfpq' has no attribute {name!r}")

@@ -1,17 +1,91 @@
 """`build`: an index from vectors in one call."""
 
+import math
+import warnings
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ivfpq.arrays import Vectors
+from ivfpq.backends.types import HostArray
+from ivfpq.checks import INT32_MAX, checked_recall, integer, real
 from ivfpq.index import Index
+from ivfpq.progress import bar
+from ivfpq.storage import attributes
 from ivfpq.storage.adding import checked_ids
+from ivfpq.training.train import partition, train_codes, training_steps
+from ivfpq.tuning import choice
+from ivfpq.tuning.truth import Truth, leave_one_out
+
+_USUAL_RECALL = 0.95  # aimed at when only a byte budget is given
 
 
-def build(x: Any, *, ids: Any = None, progress: bool | None = None, **index_options: Any) -> Index:
-    """Train an index on `x` and add `x` to it. `index_options` are those of `Index`."""
+def build(
+    x: Any,
+    *,
+    ids: Any = None,
+    attrs: Any = None,
+    recall: float | None = None,
+    k: int = 10,
+    max_bytes_per_vector: float | None = None,
+    progress: bool | None = None,
+    **index_options: Any,
+) -> Index:
+    """Train an index on `x` and add `x` to it. `index_options` are those of `Index`.
+
+    With `recall` (at `k`) or `max_bytes_per_vector`, the options that are not given are chosen
+    for the data and the device, and the index is tuned. If both wishes cannot be met, it keeps to
+    the bytes and warns.
+    """
     vectors = Vectors(x, "x")
     index = Index(vectors.dim, **index_options)
-    ids = None if ids is None else checked_ids(ids, vectors.rows)
-    index.train(vectors.data, progress=progress)
-    index.add(vectors.data, ids, progress=progress)
+    ids = np.arange(vectors.rows) if ids is None else checked_ids(ids, vectors.rows)
+    attributes.checked(attrs, vectors.rows)  # before the long work
+    wishes = choice.Wishes(
+        _USUAL_RECALL if recall is None else checked_recall(recall),
+        min(integer("k", k, 1, INT32_MAX), vectors.rows - 1),
+        math.inf
+        if max_bytes_per_vector is None
+        else real("max_bytes_per_vector", max_bytes_per_vector),
+        {
+            name
+            for name, value in index_options.items()
+            if value is not None or name not in ("nlist", "m")
+        },
+    )
+    choice.check_budget(index._options, wishes)
+    if (recall is None and max_bytes_per_vector is None) or wishes.k < 1:
+        index.train(vectors.data, progress=progress)
+        index.add(vectors.data, ids, attrs, progress=progress)
+        return index
+    truth = _choose_and_train(index, vectors, wishes, progress)
+    index.add(vectors.data, ids, attrs, progress=progress)
+    report = index._tune(_by_id(truth, ids), wishes.recall, wishes.k)
+    if recall is not None and report.recall < recall:
+        within = (
+            "these options" if max_bytes_per_vector is None else f"{wishes.budget:g} bytes a vector"
+        )
+        message = f"Recall {recall} is out of reach with {within}. {report.advice}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return index
+
+
+def _choose_and_train(
+    index: Index, x: Vectors, wishes: choice.Wishes, progress: bool | None
+) -> Truth:
+    backend, options = index._backend, index._options.for_rows(x.rows)
+    with bar("Choosing and training", training_steps(options) + 16, progress) as advance:
+        part = partition(backend, x, options, advance)
+        depth = min(choice.POOL * wishes.k, x.rows - 1)
+        truth = leave_one_out(backend, options.metric, x, depth, options.seed)
+        advance(8)
+        options = choice.choose(backend, x, options, wishes, part, truth)
+        advance(8)
+        index._options = replace(options, nlist=index._options.nlist)
+        index._install(options, train_codes(backend, part, options, advance), x)
+    return truth
+
+
+def _by_id(truth: Truth, ids: HostArray) -> Truth:
+    return Truth(truth.queries, ids[truth.ids], ids[truth.own])

@@ -33,3 +33,9 @@ def one_of(name: str, value: Any, choices: Sequence[Choice]) -> Choice:
     if isinstance(value, str | numbers.Integral | None) and value in choices:
         return choices[choices.index(value)]  # type: ignore[arg-type]
     raise ValueError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}.")
+
+
+def checked_recall(value: Any) -> float:
+    if not 0 < real("recall", value) <= 1:
+        raise ValueError(f"recall is {value}; it must be above 0 and at most 1, such as 0.95.")
+    return float(value)

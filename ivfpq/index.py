@@ -1,6 +1,7 @@
 """The public index: it checks arguments, takes turns among writers, and delegates."""
 
 import io
+import numbers
 import os
 import threading
 from dataclasses import replace
@@ -9,20 +10,27 @@ from typing import Any
 import numpy as np
 
 from ivfpq import backends
-from ivfpq.arrays import Vectors
+from ivfpq.arrays import Vectors, as_ids
 from ivfpq.backends.types import HostArray
-from ivfpq.checks import INT32_MAX, integer, one_of
+from ivfpq.checks import INT32_MAX, INT64_MAX, checked_recall, integer, one_of, real
 from ivfpq.config import PLANS, Options, SearchDefaults, checked_refine_factor, default_nprobe
+from ivfpq.filters.expressions import Condition
+from ivfpq.filters.selection import select
 from ivfpq.io import index_file
 from ivfpq.io.atomic import PathLike, replacing
 from ivfpq.io.index_file import Contents
+from ivfpq.quantizer import Quantizer
 from ivfpq.search import searching
+from ivfpq.search.ranges import RangeResult, range_search
 from ivfpq.search.searching import SearchResult, Settings
-from ivfpq.storage import adding
+from ivfpq.storage import adding, attributes, changing, rows
+from ivfpq.storage.drift import Drift, training_error
 from ivfpq.storage.state import State
 from ivfpq.storage.stats import describe
 from ivfpq.training.given import given_training
 from ivfpq.training.train import train
+from ivfpq.tuning.settings import TuneReport, tune
+from ivfpq.tuning.truth import Truth, find_truth
 
 
 class Index:
@@ -120,23 +128,67 @@ class Index:
                     "spoil. Build a new index instead."
                 )
             options = self._options.for_rows(vectors.rows)
-            quantizer = train(self._backend, vectors, options, progress)
-            state = State.empty(options, quantizer, self._backend)
-            self._publish(replace(state, next_id=self._state.next_id if self._state else 0))
+            self._install(options, train(self._backend, vectors, options, progress), vectors)
 
-    def add(self, x: Any, ids: Any = None, *, progress: bool | None = None) -> HostArray:
-        """Store vectors and return their ids. Automatic ids start above every id ever stored."""
+    def _install(self, options: Options, quantizer: Quantizer, x: Vectors) -> None:
+        state = State.empty(options, quantizer, self._backend)
+        drift = Drift(training_error(state.backend, state.engine, quantizer, x))
+        self._publish(
+            replace(state, next_id=self._state.next_id if self._state else 0, drift=drift)
+        )
+
+    def add(
+        self, x: Any, ids: Any = None, attrs: Any = None, *, progress: bool | None = None
+    ) -> HostArray:
+        """Store vectors and return their ids. Automatic ids start above every id ever stored.
+
+        `attrs` maps names to columns of integers, floats, booleans or strings, or is a data frame.
+        """
         vectors = Vectors(x, "x", self.dim)
+        given = attributes.checked(attrs, vectors.rows)
         with self._lock:
             state = self._trained("add vectors")
             ids = adding.new_ids(state, ids, vectors.rows)
-            self._publish(adding.added(state, vectors, ids, progress))
+            state, columns = state.with_attributes(given)
+            self._publish(adding.added(state, vectors, ids, columns, progress))
         return ids
 
     def empty_like(self) -> "Index":
         """An index with this one's options, training and search settings, and no vectors."""
         state = self._state and State.empty(self._settled, self._state.quantizer, self._backend)
+        state = state and self._state and replace(state, drift=Drift(self._state.drift.trained))
         return self._of(Contents(self._options, self._defaults, state), self._device)
+
+    # Changing
+
+    def remove(self, ids: Any) -> int:
+        """Remove vectors, and return how many of them were there."""
+        ids = as_ids(ids)
+        with self._lock:
+            state = self._trained("remove vectors")
+            self._publish(changing.removed(state, ids))
+            return state.size - len(self)
+
+    def upsert(self, x: Any, ids: Any, attrs: Any = None) -> None:
+        """Add vectors, replacing any with these ids. Those keep the attributes not given."""
+        vectors = Vectors(x, "x", self.dim)
+        ids, given = adding.checked_ids(ids, vectors.rows), attributes.checked(attrs, vectors.rows)
+        with self._lock:
+            self._publish(changing.upserted(self._trained("add vectors"), vectors, ids, given))
+
+    def set_attrs(self, ids: Any, attrs: Any) -> None:
+        """Set the named attributes of stored vectors. None makes a value missing."""
+        ids = as_ids(ids)
+        ids, given = adding.checked_ids(ids, len(ids)), attributes.checked(attrs, len(ids))
+        with self._lock:
+            self._publish(changing.with_attrs(self._trained("hold attributes"), ids, given))
+
+    def merge(self, other: "Index") -> None:
+        """Copy in the vectors of an index with the same training and other ids."""
+        if not isinstance(other, Index):
+            raise TypeError(f"other is a {type(other).__name__}; it must be an Index.")
+        with self._lock:
+            self._publish(changing.merged(self._trained("merge"), other._trained("be merged")))
 
     # Searching
 
@@ -147,6 +199,8 @@ class Index:
         *,
         nprobe: int | None = None,
         refine_factor: float | None = None,
+        where: Condition | None = None,
+        allow: Any = None,
         total_limit: int | None = None,
         plan: str = "auto",
     ) -> SearchResult:
@@ -155,6 +209,8 @@ class Index:
         Args:
             nprobe: Lists to scan, and more for a query whose lists hold fewer than `k`.
             refine_factor: With a refine copy, `k` times this many candidates are re-ranked.
+            where: A condition on attributes, such as `ivfpq.col("year") >= 2020`.
+            allow: The only ids that may be found.
             total_limit: The most codes to scan for one query.
             plan: "auto", "staged", "fused" or "gemm". It changes the speed, not the answer.
         """
@@ -167,10 +223,58 @@ class Index:
             one_of("plan", plan, PLANS),
         )
         settings.check_plan()
-        return searching.search(state, Vectors(q, "q", state.options.dim), settings)
+        queries = Vectors(q, "q", state.options.dim)
+        # A budget of codes must mean the same on every call, so its matches are never gathered.
+        eligible = select(state, where, allow, queries.rows if total_limit is None else 0)
+        return searching.search(eligible, state.size, queries, settings)
+
+    def range_search(
+        self,
+        q: Any,
+        radius: float,
+        *,
+        nprobe: int | None = None,
+        where: Condition | None = None,
+        allow: Any = None,
+    ) -> RangeResult:
+        """Every vector in the probed lists nearer than `radius`, or more similar than it.
+
+        Query i's results are `offsets[i]:offsets[i + 1]` of the distances and ids, best first.
+        """
+        state = self._trained("search")
+        queries, radius = Vectors(q, "q", self.dim), real("radius", radius)
+        eligible = select(state, where, allow, queries.rows)
+        return range_search(eligible, state.size, queries, radius, self._probes(state, nprobe))
+
+    def tune(
+        self,
+        queries: Any = None,
+        *,
+        recall: float = 0.95,
+        k: int = 10,
+        truth: Any = None,
+        vectors: Any = None,
+    ) -> TuneReport:
+        """Set the cheapest `nprobe` and `refine_factor` that reach `recall` at `k`.
+
+        Args:
+            queries: Typical queries. None samples the stored vectors.
+            truth: The queries' true neighbours' ids. None finds them by exact search.
+            vectors: The stored vectors in ascending order of id, to search exactly. An index
+                with a refine copy needs neither this nor `truth`.
+        """
+        state, recall = self._trained("be tuned"), checked_recall(recall)
+        if integer("k", k, 1) >= state.size:
+            raise ValueError(f"k is {k}, and the index holds {state.size}; add more vectors first.")
+        return self._tune(find_truth(state, queries, truth, vectors, k), recall, k)
+
+    def _tune(self, truth: Truth, recall: float, k: int) -> TuneReport:
+        report = tune(self._trained("be tuned"), truth, recall, k)
+        self._defaults = SearchDefaults(report.nprobe, report.refine_factor)
+        return report
 
     def _probes(self, state: State, nprobe: int | None) -> int:
-        nlist = len(state.quantizer.centroids)
+        nlist = state.nlist
         nprobe = self._defaults.nprobe if nprobe is None else integer("nprobe", nprobe, 1)
         return default_nprobe(nlist) if nprobe is None else min(nprobe, nlist)
 
@@ -241,6 +345,29 @@ class Index:
 
     def __len__(self) -> int:
         return 0 if self._state is None else self._state.size
+
+    def __contains__(self, id: object) -> bool:
+        state = self._state
+        if state is None or not isinstance(id, numbers.Integral) or not 0 <= int(id) <= INT64_MAX:
+            return False
+        return bool(state.holds(np.array([id], np.int64))[0])
+
+    def ids(self) -> HostArray:
+        """Every stored id, ascending."""
+        return np.empty(0, np.int64) if self._state is None else rows.all_ids(self._state)
+
+    def reconstruct(self, ids: Any) -> HostArray:
+        """Stored vectors, from the refine copy or else the codes; at unit length for cosine."""
+        state, wanted = self._trained("hold vectors"), as_ids(ids)
+        vectors = rows.vectors(state, rows.locate(state, wanted, required=True), len(wanted))
+        if self.metric == "cosine":
+            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-15)
+        return vectors[0] if isinstance(ids, numbers.Integral) else vectors
+
+    def get_attrs(self, ids: Any) -> dict[str, HostArray]:
+        """Every attribute of these vectors. A missing value is None, NaN or masked, by type."""
+        state, wanted = self._trained("hold attributes"), as_ids(ids)
+        return rows.attributes(state, rows.locate(state, wanted, required=True), len(wanted))
 
     def __repr__(self) -> str:
         names = ("dim", "metric", "nlist", "m", "nbits", "rotation", "refine", "device")

@@ -62,16 +62,27 @@ class Quantizer:
         if self.rotation is not None and not np.abs(self.rotation).max() <= 1.001:
             raise ValueError("the rotation's columns must have unit length.")
 
+    def residuals(self, codes: HostArray) -> HostArray:
+        """What codes stand for, in the prepared space."""
+        m, _, dsub = self.model.codebooks.shape
+        words = self.model.codebooks.reshape(-1, dsub).take(codes + KSUB * np.arange(m), axis=0)
+        return words.reshape(len(codes), m * dsub)
+
+    def terms(self, codes: HostArray, labels: HostArray) -> HostArray:
+        """The float that l2 or cosine keeps beside each code."""
+        r, c = self.residuals(codes).astype(np.float64), self.model.centroids[labels]
+        if self.metric == "l2":
+            return (r * (r + 2 * c)).sum(axis=1).astype(np.float32)
+        return (1 / np.maximum(np.linalg.norm(r + c, axis=1), 1e-15)).astype(np.float32)
+
     def decode(self, codes: HostArray, labels: HostArray) -> HostArray:
         """The float32 vectors that codes in lists `labels` stand for."""
-        model = self.model
-        words = model.codebooks[np.arange(codes.shape[1]), codes]
-        rest = words.reshape(len(codes), len(model.space.columns))[:, model.space.columns >= 0]
+        rest = self.residuals(codes).compress(self.model.space.columns >= 0, axis=1)
         rest = rest if self.rotation is None else rest @ self.rotation.T
         return self.centroids[labels] + rest / np.float32(self.scale)
 
-    def same_as(self, other: "Quantizer") -> bool:
-        names = ("metric", "centroids", "codebooks", "rotation", "mean", "scale")
+    def same_training(self, other: "Quantizer") -> bool:
+        names = ("metric", "centroids", "codebooks", "rotation")
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
 

@@ -16,7 +16,7 @@ from ivfpq import refine_rows
 from ivfpq.backends.types import HostArray
 from ivfpq.config import default_nprobe
 from ivfpq.io.faiss_format import FLAT, write_header, write_numbers, write_vector
-from ivfpq.io.index_file import Contents, _column_chunks
+from ivfpq.io.index_file import Contents, column_chunks
 from ivfpq.quantizer import spread_columns, subspace_columns
 from ivfpq.storage.state import State
 
@@ -38,12 +38,12 @@ def write(file: BinaryIO, contents: Contents) -> None:
     if options.refine:
         write_header(file, FLAT[header[2]], *header)
         write_numbers(file, "Q", state.size * options.dim)
-        for rows in _column_chunks(state.tables, "refine"):
+        for rows in column_chunks(state.tables, "refine"):
             file.write(
                 refine_rows.unpack(options.refine, state.quantizer.model.space, rows).tobytes()
             )
         write_numbers(file, "fQ", defaults.refine_factor, state.size)
-        for ids in _column_chunks(state.tables, "ids"):
+        for ids in column_chunks(state.tables, "ids"):
             file.write(ids.tobytes())
 
 
@@ -98,7 +98,7 @@ def _write_lists(file: BinaryIO, state: State) -> None:
 def _by_list(state: State, name: str) -> Iterator[HostArray]:
     """A column's values in each list that has any."""
     ends, done = np.unique(np.cumsum(_counts(state))), 0
-    for chunk in _column_chunks(state.tables, name):  # of whole lists
+    for chunk in column_chunks(state.tables, name):  # of whole lists
         if len(chunk):
             yield from np.split(chunk, ends[(ends > done) & (ends < done + len(chunk))] - done)
             done += len(chunk)

@@ -10,14 +10,15 @@ import numpy as np
 from ivfpq import backends
 from ivfpq.backends.protocol import Backend
 from ivfpq.backends.types import HostArray
-from ivfpq.checks import INT32_MAX, INT64_MAX, integer
+from ivfpq.checks import INT32_MAX, INT64_MAX, integer, real
 from ivfpq.config import Options, SearchDefaults
 from ivfpq.errors import IndexFileError
-from ivfpq.io import container
+from ivfpq.io import attribute_file, container
 from ivfpq.io.container import Reader, Tensor
 from ivfpq.quantizer import Quantizer
 from ivfpq.storage.columns import GROUP, Column, ranges, whole_groups
-from ivfpq.storage.state import State, column_kinds
+from ivfpq.storage.drift import Drift
+from ivfpq.storage.state import State, attribute_kinds, column_kinds
 from ivfpq.storage.table import Table
 
 _CHUNK_BYTES = 16 << 20
@@ -36,14 +37,19 @@ def write(file: BinaryIO, contents: Contents) -> None:
     if state is not None:
         q = state.quantizer
         settings["trained"] = {"scale": q.scale, "next_id": state.next_id}
+        settings["trained"]["drift"] = state.drift
+        settings["trained"]["attributes"] = {name: a.kind for name, a in state.schema.items()}
         arrays = {"centroids": q.centroids, "codebooks": q.codebooks, "mean": q.mean}
         arrays |= {} if q.rotation is None else {"rotation": q.rotation}
         arrays["counts"] = np.sum([table.live_counts for table in state.tables], axis=0)
         tensors = {name: Tensor.of(array) for name, array in arrays.items()}
         for name, column in state.tables[0].columns.items():
-            chunks = _column_chunks(state.tables, name)
+            chunks = column_chunks(state.tables, name)
             chunks = _in_groups(chunks) if name == "codes" else chunks
             tensors[name] = Tensor(column.dtype, _stored_shape(column, state.size), chunks)
+        for name, attribute in state.schema.items():
+            if attribute.kind == "string":
+                tensors |= attribute_file.string_tensors(state, name, tensors[f"value.{name}"])
     container.write(file, settings, tensors)
 
 
@@ -53,7 +59,7 @@ def _stored_shape(column: Column, size: int) -> tuple[int, ...]:
     return (whole_groups(size), *column.shape)
 
 
-def _column_chunks(tables: tuple[Table, ...], name: str) -> Iterator[HostArray]:
+def column_chunks(tables: tuple[Table, ...], name: str) -> Iterator[HostArray]:
     """A column's live values, list after list."""
     totals = np.cumsum(np.sum([table.counts for table in tables], axis=0))
     kind = tables[0].columns[name]
@@ -85,20 +91,35 @@ def read(file: BinaryIO, name: str, backend: Backend, mmap: bool, verify: bool) 
         options = Options.checked(**reader.settings["options"])
         defaults = SearchDefaults.checked(**reader.settings["search"])
         trained = reader.settings.get("trained")
-        quantizer = None if trained is None else _read_quantizer(reader, options, trained["scale"])
-        next_id = 0 if trained is None else integer("next_id", trained["next_id"], 0, INT64_MAX + 1)
+        state = None if trained is None else _read_state(reader, options, trained, backend, mmap)
     except IndexFileError:
         raise
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise reader.damaged(f"it is not a valid index ({error!r:.200})") from error
-    state = None
-    if quantizer is not None:
-        table = _read_table(reader, options, quantizer, backend, mmap)
-        engine = backend.engine(quantizer.model)
-        state = State(options, quantizer, backend, engine, (table,), next_id)
     for unknown in reader.unread():
         raise reader.damaged(f"it holds {unknown!r:.60}, which no index does")
     return Contents(options, defaults, state)
+
+
+def _read_state(
+    reader: Reader, options: Options, trained: dict[str, Any], backend: Backend, mmap: bool
+) -> State:
+    quantizer = _read_quantizer(reader, options, trained["scale"])
+    schema = attribute_file.read_schema(reader, trained["attributes"])
+    host = backends.host()
+    kinds = column_kinds(options, quantizer, host) + attribute_kinds(schema, host)
+    table = _read_table(reader, options, kinds, mmap)
+    attribute_file.check_strings(reader, schema, table)
+    return State(
+        options,
+        quantizer,
+        backend,
+        backend.engine(quantizer.model),
+        (table if backend is host else _on_gpu(table, backend),),
+        integer("next_id", trained["next_id"], 0, INT64_MAX + 1),
+        schema,
+        Drift(*(None if error is None else real("drift", error) for error in trained["drift"])),
+    )
 
 
 def _read_quantizer(reader: Reader, options: Options, scale: float) -> Quantizer:
@@ -119,23 +140,21 @@ def _read_quantizer(reader: Reader, options: Options, scale: float) -> Quantizer
     return quantizer
 
 
-def _read_table(
-    reader: Reader, options: Options, quantizer: Quantizer, backend: Backend, mmap: bool
-) -> Table:
+def _read_table(reader: Reader, options: Options, kinds: list[Column], mmap: bool) -> Table:
     counts = reader.array("counts", np.int64, (options.nlist,))
     if counts.min() < 0 or counts.max() > INT32_MAX:
         raise reader.damaged("a list has an impossible length")
-    host, size = backends.host(), int(counts.sum())
-    columns = {
-        kind.name: replace(
-            kind, array=reader.array(kind.name, kind.dtype, _stored_shape(kind, size), mmap)
-        )
-        for kind in column_kinds(options, quantizer, host)
-    }
-    table = Table.packed(host, columns, options.refine, counts, mapped=mmap)
-    if backend is host:
-        return table
-    # A GPU takes a copy of everything but a mapped refine column. Slots keep their numbers.
-    kept = {"refine": columns.pop("refine")} if mmap and options.refine else {}
-    moved = table.rebuilt(backend)
-    return replace(moved, columns={**moved.columns, **kept}, mapped=bool(kept))
+    columns = {}
+    for kind in kinds:
+        array = reader.array(kind.name, kind.dtype, _stored_shape(kind, int(counts.sum())), mmap)
+        columns[kind.name] = replace(kind, array=array)
+    return Table.packed(backends.host(), columns, options.refine, counts, mapped=mmap)
+
+
+def _on_gpu(table: Table, backend: Backend) -> Table:
+    """A copy of everything but a mapped refine column. Slots keep their numbers."""
+    if not (table.mapped and table.refine_type):
+        return table.rebuilt(backend)
+    moved = table.unrefined().rebuilt(backend)
+    columns = {**moved.columns, "refine": table.columns["refine"]}
+    return replace(moved, columns=columns, refine_type=table.refine_type, mapped=True)

@@ -9,7 +9,7 @@ import numpy as np
 from ivfpq.arrays import Vectors, to_host
 from ivfpq.backends.types import MAX_SELECT, Array, Found, HostArray, Request
 from ivfpq.errors import BadRowError
-from ivfpq.search import plans
+from ivfpq.search import plans, widening
 from ivfpq.search.host_refine import refine_on_host
 from ivfpq.storage.state import State
 from ivfpq.storage.table import Table
@@ -45,14 +45,28 @@ class Settings(NamedTuple):
             )
 
 
-def search(state: State, q: Vectors, settings: Settings) -> SearchResult:
+def search(state: State, whole: int, q: Vectors, settings: Settings) -> SearchResult:
+    """`state` may be a selection from an index of `whole` vectors."""
     parts = []
     for begin, end in q.spans() if q.rows else [(0, 0)]:
+        queries = q.chunk(begin, end, state.backend.name)
         try:
-            parts.append(search_rows(state, q.chunk(begin, end, state.backend.name), settings))
+            if state.size < whole:
+                parts.append(_widened(state, whole, to_host(queries), settings))
+            else:
+                parts.append(search_rows(state, queries, settings))
         except BadRowError as error:
             raise q.refusal(begin + error.row) from None
     return answer(q, parts)
+
+
+def _widened(state: State, whole: int, queries: HostArray, settings: Settings) -> Found:
+    distances = np.empty((len(queries), settings.k), np.float32)
+    ids = np.empty(distances.shape, np.int64)
+    for group, nprobe in widening.groups(state, whole, queries, settings.nprobe):
+        found = search_rows(state, queries[group], settings._replace(nprobe=nprobe))
+        distances[group], ids[group] = found.distances, found.ids
+    return Found(distances, ids, state.size < settings.k)
 
 
 def answer(q: Vectors, parts: list[Found]) -> SearchResult:
@@ -75,8 +89,8 @@ def _joined(arrays: list[Array]) -> Array:
 
 def search_rows(state: State, queries: Array, settings: Settings) -> Found:
     """Search float32 queries. The result is where they are, or on the host."""
-    found = _scan(state, queries, settings)
-    nlist, wanted = len(state.quantizer.centroids), min(settings.k, state.size)
+    found = scan(state, queries, settings)
+    nlist, wanted = state.nlist, min(settings.k, state.size)
     if not found.padded or settings.nprobe == nlist or not wanted:
         return found
     distances, ids = to_host(found.distances), to_host(found.ids)
@@ -88,7 +102,8 @@ def search_rows(state: State, queries: Array, settings: Settings) -> Found:
     return Found(distances, ids, bool((ids[:, -1] < 0).any()))
 
 
-def _scan(state: State, queries: Array, settings: Settings) -> Found:
+def scan(state: State, queries: Array, settings: Settings) -> Found:
+    """Search exactly `nprobe` lists."""
     if len(state.tables) == 1:
         return _scan_table(state, state.tables[0], queries, settings)
     parts = []

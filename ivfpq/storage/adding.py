@@ -1,6 +1,6 @@
 """Adding vectors: check their ids, find their lists, make room once, and encode into it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from ivfpq.backends.types import Array, HostArray
 from ivfpq.checks import INT32_MAX, INT64_MAX
 from ivfpq.errors import BadRowError
 from ivfpq.progress import bar
+from ivfpq.storage.drift import code_error, sample_rows
 from ivfpq.storage.state import State
 from ivfpq.storage.table import Appender
 
@@ -48,8 +49,10 @@ def new_ids(state: State, ids: Any, rows: int) -> HostArray:
     return checked
 
 
-def added(state: State, x: Vectors, ids: HostArray, progress: bool | None) -> State:
-    """The state with `x` stored under `ids`, which it must not hold.
+def added(
+    state: State, x: Vectors, ids: HostArray, attrs: Mapping[str, HostArray], progress: bool | None
+) -> State:
+    """The state with `x` stored under `ids`, which it must not hold, with `attrs`' columns.
 
     Room can be made only once every row's list is known. Codes wait for that while they fit in a
     share of memory; the rest are encoded in a second reading of `x`.
@@ -80,12 +83,18 @@ def added(state: State, x: Vectors, ids: HostArray, progress: bool | None) -> St
                 next(again)[1], backend.upload(labels[begin:end, None].astype(np.int32))
             )
             values = {"codes": codes, "terms": terms, "ids": ids[begin:end]}
+            values |= {name: column[begin:end] for name, column in attrs.items()}
             if table.refine_type:
                 space, rows = state.quantizer.model.space, x.chunk(begin, end, "cpu")
                 values["refine"] = refine_rows.pack(table.refine_type, space, rows)
             appender.write(labels[begin:end], values)
-    next_id = max(state.next_id, int(ids.max()) + 1)
-    return replace(state, tables=(*state.tables[:-1], appender.table()), next_id=next_id)
+    sample = x.take(sample_rows(x.rows))
+    error = code_error(backend, state.engine, state.quantizer, sample)
+    return replace(
+        state.with_last(appender.table()),
+        next_id=max(state.next_id, int(ids.max()) + 1),
+        drift=state.drift.after(error, x.rows, state.size),
+    )
 
 
 def _prepared(state: State, x: Vectors, spans: list[Span]) -> Iterator[tuple[Span, Array]]:

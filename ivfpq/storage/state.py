@@ -1,7 +1,9 @@
 """Everything that a trained index holds at one moment. A write publishes a new one."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +12,12 @@ from ivfpq.backends.protocol import Backend, Engine
 from ivfpq.backends.types import Costs, HostArray
 from ivfpq.config import Options
 from ivfpq.quantizer import Quantizer
+from ivfpq.storage.attributes import DTYPES, MAX_COLUMNS, Attribute, Values
 from ivfpq.storage.columns import Column
+from ivfpq.storage.drift import Drift
 from ivfpq.storage.table import Table
+
+_NO_DRIFT = Drift()
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +28,10 @@ class State:
     engine: Engine
     tables: tuple[Table, ...]  # one; or a mapped file's, and a second for what was added since
     next_id: int = 0  # above every id ever stored
+    schema: Mapping[str, Attribute] = field(default_factory=dict)
+    drift: Drift = _NO_DRIFT
+    # Filters' results, which hold for this state alone.
+    selections: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def empty(cls, options: Options, quantizer: Quantizer, backend: Backend) -> "State":
@@ -46,6 +56,29 @@ class State:
         training = [a.nbytes for a in (q.centroids, q.codebooks, q.rotation) if a is not None]
         return sum(training) + self.engine.nbytes + sum(table.nbytes for table in self.tables)
 
+    @property
+    def nlist(self) -> int:
+        return len(self.quantizer.centroids)
+
+    @property
+    def attribute_columns(self) -> list[str]:
+        return [f"{part}.{name}" for name in self.schema for part in ("value", "known")]
+
+    def with_last(self, table: Table) -> "State":
+        return replace(self, tables=(*self.tables[:-1], table))
+
+    def with_attributes(self, attrs: Mapping[str, Values]) -> tuple["State", dict[str, HostArray]]:
+        """A state with columns that can hold `attrs`, and what to store in those columns."""
+        schema, tables, stored = dict(self.schema), self.tables, {}
+        if len(schema.keys() | attrs.keys()) > MAX_COLUMNS:
+            raise ValueError(f"an index has at most {MAX_COLUMNS:,} attributes; give fewer.")
+        for name, given in attrs.items():
+            schema[name], values = schema.get(name, Attribute("empty")).encode(name, given)
+            stored |= {f"value.{name}": values, f"known.{name}": given.known.view(np.uint8)}
+        for name, values in stored.items():
+            tables = tuple(table.with_column(name, values.dtype) for table in tables)
+        return replace(self, schema=schema, tables=tables), stored
+
     def writable(self) -> "State":
         """With a last table that can be appended to."""
         last = self.tables[-1]
@@ -64,9 +97,12 @@ class State:
 
     def on(self, backend: Backend) -> "State":
         """A copy that shares no slot with this."""
-        tables = tuple(table.rebuilt(backend) for table in self.tables)
         return replace(
-            self, backend=backend, engine=backend.engine(self.quantizer.model), tables=tables
+            self,
+            backend=backend,
+            engine=backend.engine(self.quantizer.model),
+            tables=tuple(table.rebuilt(backend) for table in self.tables),
+            schema={name: attribute.copy() for name, attribute in self.schema.items()},
         )
 
 
@@ -82,3 +118,11 @@ def column_kinds(options: Options, quantizer: Quantizer, backend: Backend) -> li
         size = refine_rows.row_bytes(options.refine, options.dim)
         kinds.append(Column("refine", np.uint8, (size,), backend))
     return kinds
+
+
+def attribute_kinds(schema: Mapping[str, Attribute], backend: Backend) -> list[Column]:
+    return [
+        Column(f"{part}.{name}", dtype, (), backend)
+        for name, attribute in schema.items()
+        for part, dtype in (("value", DTYPES[attribute.kind]), ("known", np.uint8))
+    ]

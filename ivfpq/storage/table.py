@@ -9,6 +9,7 @@ and always start from the newest published table.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -150,7 +151,42 @@ class Table:
             removals, epoch = Removals(column), 0
         removals.newest = epoch + 1
         removals.mask.put(slots, np.full(len(slots), epoch + 1, np.uint8))
-        return replace(self, size=self.size - len(slots), removals=removals, epoch=epoch + 1)
+        size, id_map = self.size - len(slots), list(self._id_map)
+        return replace(self, size=size, removals=removals, epoch=epoch + 1, _id_map=id_map)
+
+    def masked(self, keep: HostArray) -> "Table":
+        """To be searched only: the live slots where `keep` is true, without attributes."""
+        before = np.append(0, np.cumsum(keep))
+        counts = before[self.offsets + self.counts] - before[self.offsets]
+        mask = Column("mask", np.uint8, (), self.backend, self.backend.upload(keep.view(np.uint8)))
+        columns = {name: column for name, column in self.columns.items() if "." not in name}
+        view = replace(
+            self,
+            columns=columns,
+            size=int(counts.sum()),
+            removals=Removals(mask),
+            epoch=0,
+            _id_map=[],
+        )
+        vars(view)["live_counts"] = counts
+        return view
+
+    def unrefined(self) -> "Table":
+        """To be searched only, by its codes alone."""
+        columns = {name: column for name, column in self.columns.items() if name != "refine"}
+        return replace(self, columns=columns, refine_type=None)
+
+    def with_column(self, name: str, dtype: Any) -> "Table":
+        """With a column of this type: zeros if it is new, or else the old values converted."""
+        old = self.columns.get(name)
+        if old is not None and old.dtype == dtype:
+            return self
+        values = np.zeros(self.slots, dtype)
+        if old is not None:
+            with np.errstate(invalid="ignore"):  # spare slots hold anything
+                values[:] = self.backend.download(old.array)
+        column = Column(name, dtype, (), self.backend, self.backend.upload(values))
+        return replace(self, columns={**self.columns, name: column})
 
     def with_room(self, extra: HostArray) -> "Table":
         """With room for `extra[i]` more slots in each list i."""
@@ -213,7 +249,8 @@ class Appender:
         slots = np.empty(len(labels), np.int64)
         slots[order] = ranges(table.offsets + self._counts, added)
         for name, column in table.columns.items():
-            column.put(slots, values[name])
+            blank = "." in name and name not in values  # an attribute that these rows lack
+            column.put(slots, np.zeros(len(slots), column.dtype) if blank else values[name])
         self._counts += added
         self._id_map = [old.updated(values["ids"], slots) for old in self._id_map]
 

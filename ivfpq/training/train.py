@@ -58,7 +58,13 @@ def partition(backend: Backend, x: Vectors, options: Options, advance: Advance) 
     return Partition(space, centroids, residuals)
 
 
-def train_codes(backend: Backend, part: Partition, options: Options, advance: Advance) -> Quantizer:
+def train_codes(
+    backend: Backend,
+    part: Partition,
+    options: Options,
+    advance: Advance,
+    rounds: tuple[int, ...] = _CODEBOOK_ROUNDS,
+) -> Quantizer:
     assert options.m is not None
     m, ksub, rng = options.m, 2**options.nbits, np.random.default_rng([options.seed, 1])
     x, rotation = part.residuals[: _CODEBOOK_ROWS[options.nbits]], None
@@ -67,7 +73,7 @@ def train_codes(backend: Backend, part: Partition, options: Options, advance: Ad
     elif options.rotation == "opq":
         rotation = opq(backend, x, m, ksub, rng, advance)
     x = to_subspaces(backend, x, m, rotation)
-    steps = schedule(len(x), ksub, _CODEBOOK_ROUNDS)
+    steps = schedule(len(x), ksub, rounds)
     centers = kmeans(backend, x, first_centers(backend, x, m, ksub), steps, rng, advance)
     mean, scale = part.space.mean, part.space.scale
     codebooks = backend.download(centers) / np.float32(scale)
@@ -87,9 +93,10 @@ def _sample(
     space = plain_space(metric, x.take(np.sort(chosen[:_SCALE_ROWS])))
     there, places = space.moved(backend.upload), np.argsort(chosen)
     sample = backend.empty((count, x.dim), np.float32)
-    for part in np.array_split(places, 1 + 4 * x.dim * count // CHUNK_BYTES):
+    parts = np.array_split(places, 1 + 4 * x.dim * count // CHUNK_BYTES)
+    for part, rows in zip(parts, backend.stream(x.take(chosen[p]) for p in parts), strict=True):
         try:
-            backend.put(sample, part, backend.prepare(there, backend.upload(x.take(chosen[part]))))
+            backend.put(sample, part, backend.prepare(there, rows))
         except BadRowError as error:
             raise x.refusal(int(chosen[part[error.row]])) from None
         advance(len(part) / count)

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from ivfpq.backends.cpu import codes, jit, operators, prepare
 from ivfpq.backends.cpu.assign import assign
+from ivfpq.backends.cpu.byte_ops import HAS_LOOKUP16, HAS_LOOKUP256
 from ivfpq.backends.cpu.engine import CpuEngine
 from ivfpq.backends.cpu.fused import byte_levels
 from ivfpq.backends.cpu.nearest import nearest
@@ -20,6 +21,7 @@ _STAGING_BYTES = 1 << 30
 class CpuBackend:
     name = "cpu"
     ops: Operators = operators
+    fast_nbits = 4 if HAS_LOOKUP16 and not HAS_LOOKUP256 else 8
 
     new_codes = staticmethod(codes.new_codes)
     take_codes = staticmethod(codes.take_codes)

@@ -12,7 +12,7 @@ from ivfpq.backends.cpu.gemm_bytes import ByteBooks
 from ivfpq.backends.cpu.jit import frozen
 from ivfpq.backends.cpu.probe import Batch, Coarse
 from ivfpq.backends.cpu.refine import finish
-from ivfpq.backends.cpu.slots import Slots
+from ivfpq.backends.cpu.slots import NO_SLOTS, Slots
 from ivfpq.backends.types import Found, HostArray, Lists, Model, Request
 from ivfpq.errors import BadRowError
 
@@ -45,6 +45,12 @@ class CpuEngine:
     def encode(self, x: HostArray, labels: HostArray) -> tuple[HostArray, HostArray | None]:
         return encode(self.model, x, labels)
 
+    def probe(self, queries: HostArray, nprobe: int) -> HostArray:
+        none = (np.empty((0, 0), np.float32), np.empty((0, 0), np.int64))
+        return self._start(NO_SLOTS, frozen(queries), Request(1, nprobe, "", 1), 0, 0, *none)[
+            0
+        ].probes
+
     def search(self, lists: Lists, queries: HostArray, request: Request) -> Found:
         nq, queries = len(queries), frozen(queries)
         distances, ids = np.empty((nq, request.k), np.float32), np.empty((nq, request.k), np.int64)
@@ -60,24 +66,40 @@ class CpuEngine:
                 raise BadRowError(at + error.row) from None
         return Found(distances, ids, padded)
 
-    def _search(
-        self, lists: Lists, queries: HostArray, request: Request, out: HostArray, ids: HostArray
-    ) -> bool:
-        nq, coarse, books, slots = len(queries), self._coarse, self._books, Slots.of(lists)
-        batch = Batch.empty(nq, self.centroids.shape[1], request.nprobe, request.candidates)
-        first = self._fused_lists(lists, request)
+    def _start(
+        self,
+        slots: Slots,
+        queries: HostArray,
+        request: Request,
+        first: int,
+        scanned: int,
+        out: HostArray,
+        ids: HostArray,
+    ) -> tuple[Batch, bool]:
+        """Probe, and scan each query's `first` lists, which hold about `scanned` slots."""
+        batch = Batch.empty(
+            len(queries), self.centroids.shape[1], request.nprobe, request.candidates
+        )
 
         def start(a: int, b: int) -> int:
             work = (queries[a:b], batch.part(a, b), first, request.slots, out[a:b], ids[a:b])
-            status = fused.search(coarse, books, slots, *work)
+            status = fused.search(self._coarse, self._books, slots, *work)
             if status >= 0:
                 raise BadRowError(a + status)
             return status
 
-        each = lists.most_slots(max(first, 1)) + self.centroids.size / 20
-        statuses = pool.spread(nq, pool.grain_for(each), start)
+        grain = pool.grain_for(scanned + self.centroids.size / 20)
+        return batch, fused.PADDED in pool.spread(len(queries), grain, start)
+
+    def _search(
+        self, lists: Lists, queries: HostArray, request: Request, out: HostArray, ids: HostArray
+    ) -> bool:
+        nq, coarse, slots = len(queries), self._coarse, Slots.of(lists)
+        first = self._fused_lists(lists, request)
+        scanned = lists.most_slots(max(first, 1))
+        batch, padded = self._start(slots, queries, request, first, scanned, out, ids)
         if first == request.nprobe:
-            return fused.PADDED in statuses
+            return padded
         if request.plan == "staged":
             self._staged(lists, batch, request)
         else:

@@ -6,13 +6,12 @@ import numpy as np
 
 from ivfpq import pool
 from ivfpq.backends.cpu import heap
-from ivfpq.backends.cpu.codes import new_codes
 from ivfpq.backends.cpu.jit import allocating, frozen, inline, kernel, routine, scratch
 from ivfpq.backends.cpu.prepare import L2, Mapping, standardise
 from ivfpq.backends.cpu.simd import item, prefetch
-from ivfpq.backends.cpu.slots import FLOAT32, INT8, NO_REFINE, Slots
+from ivfpq.backends.cpu.slots import FLOAT32, INT8, NO_LISTS, NO_REFINE, Slots
 from ivfpq.backends.cpu.squared_l2 import HALF, fused_distance
-from ivfpq.backends.types import HostArray, Lists, Space
+from ivfpq.backends.types import HostArray, Space
 
 _AHEAD = 8  # candidates whose rows are on their way from memory
 
@@ -120,9 +119,7 @@ def refine_gathered(
     ids: HostArray,
 ) -> None:
     """Fill `distances` and `ids` from candidates that are `places` in `rows`, or -1."""
-    none = np.empty(0, np.int32)
-    lists = Lists(new_codes(0, 1), row_ids, None, none.astype(np.int64), none, none)
-    table = Slots.of(replace(lists, refine=rows, refine_type=refine_type))
+    table = Slots.of(replace(NO_LISTS, ids=row_ids, refine=rows, refine_type=refine_type))
     mapping, queries = Mapping.of(replace(space, projection=None)), frozen(queries)
     scores = np.empty(places.shape, np.float32)
 

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ivfpq.backends.cpu.bits import bits_between
-from ivfpq.backends.cpu.codes import GROUP
+from ivfpq.backends.cpu.codes import GROUP, new_codes
 from ivfpq.backends.cpu.jit import frozen, inline
 from ivfpq.backends.cpu.prepare import COSINE, L2
 from ivfpq.backends.cpu.scan_pq_codes import NO_FLOATS, NO_MASK
@@ -51,6 +51,11 @@ class Slots(NamedTuple):
         )
 
 
+_NONE = np.empty(0, np.int32)
+NO_LISTS = Lists(
+    new_codes(0, 1), _NONE.astype(np.int64), None, _NONE.astype(np.int64), _NONE, _NONE
+)
+NO_SLOTS = Slots._convert(NO_LISTS)
 _converted: WeakKeyDictionary[Lists, Slots] = WeakKeyDictionary()
 
 

@@ -1,0 +1,1 @@
+"""Conditions on attributes, and the part of an index that they select."""

@@ -1,0 +1,1 @@
+"""Reaching a recall: measuring it, the cheapest settings, and the choice of options."""

@@ -1,0 +1,203 @@
+"""An index that changes, against a plain dictionary."""
+
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+
+import ivfpq
+from ivfpq import col
+from tests import reference
+from tests.support import PLANS, clustered, fingerprint, small_index
+
+X = clustered(2000, 24)
+some_ids = st.lists(st.integers(0, 60), unique=True, max_size=25)
+seeds = st.integers(0, 999)
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, device, options):
+        super().__init__()
+        self.index = small_index(device, refine="float32", **options).empty_like()
+        self.model, self.folder = {}, tempfile.TemporaryDirectory()
+
+    def teardown(self):
+        self.folder.cleanup()
+
+    def rows(self, ids, seed):
+        rng = np.random.default_rng(seed)
+        x = clustered(len(ids), 24, seed + 1)
+        tags = [("a", "b", f"c{seed}", None)[i] for i in rng.integers(4, size=len(ids))]
+        self.model |= dict(zip(ids, zip(x, tags, strict=True), strict=True))
+        return x, ids, {"tag": tags}
+
+    @rule(ids=some_ids, seed=seeds)
+    def add(self, ids, seed):
+        self.index.add(*self.rows([i for i in ids if i not in self.model], seed))
+
+    @rule(ids=some_ids, seed=seeds)
+    def upsert(self, ids, seed):
+        self.index.upsert(*self.rows(ids, seed))
+
+    @rule(ids=some_ids, seed=seeds, device=st.sampled_from(["cpu", "cuda"]))
+    def merge(self, ids, seed, device):
+        other = self.index.empty_like().to(device)
+        other.add(*self.rows([i for i in ids if i not in self.model], seed))
+        self.index.merge(other)
+
+    @rule(ids=some_ids)
+    def remove(self, ids):
+        assert self.index.remove(ids) == sum(self.model.pop(i, None) is not None for i in ids)
+
+    @rule(ids=some_ids, tag=st.sampled_from(["a", "z", None]))
+    def set_attrs(self, ids, tag):
+        ids = [i for i in ids if i in self.model]
+        self.index.set_attrs(ids, {"tag": [tag] * len(ids)})
+        self.model |= {i: (self.model[i][0], tag) for i in ids}
+
+    @rule(ids=some_ids)
+    def failed_upsert(self, ids):
+        with pytest.raises(ValueError, match="NaN"):
+            self.index.upsert(np.full((len(ids) + 1, 24), np.nan), [*ids, 99])
+
+    @rule(mmap=st.booleans())
+    def save_and_load(self, mmap):
+        path = Path(self.folder.name) / "index"
+        self.index.save(path)
+        self.index = ivfpq.load(path, device=self.index.device, mmap=mmap)
+
+    @rule(seed=seeds, plan=st.sampled_from(PLANS), filtered=st.booleans())
+    def search(self, seed, plan, filtered):
+        filtered = filtered and bool(self.model)
+        ids = [i for i, (_, tag) in self.model.items() if not filtered or tag not in ("a", None)]
+        x, q = np.reshape([self.model[i][0] for i in ids], (-1, 24)), clustered(2, 24, seed)
+        where, metric = col("tag") != "a" if filtered else None, self.index.metric
+        found = self.index.search(q, 8, nprobe=16, refine_factor=8, where=where, plan=plan)
+        truth = reference.best(metric, reference.scores(metric, q, x), np.array(ids, int), 8)
+        reference.assert_same_neighbours(found, truth)
+
+    @invariant()
+    def holds_what_the_dictionary_does(self):
+        ids = sorted(self.model)
+        assert (self.index.ids().tolist(), len(self.index)) == (ids, len(ids))
+        assert (7 in self.index) == (7 in self.model)
+        if ids:
+            np.testing.assert_array_equal(
+                self.index.reconstruct(ids), [self.model[i][0] for i in ids]
+            )
+            assert self.index.get_attrs(ids)["tag"].tolist() == [self.model[i][1] for i in ids]
+
+
+@pytest.mark.parametrize("options", [{}, {"metric": "ip", "nbits": 4, "rotation": "random"}])
+def test_random_histories(device, options):
+    steps = settings(max_examples=40 if device == "cpu" else 10, stateful_step_count=30)
+    run_state_machine_as_test(lambda: Machine(device, options), settings=steps)
+
+
+def test_remove_upsert_and_reconstruct_by_large_ids(device):
+    index, ids = small_index(device).empty_like(), 10**12 + 7 * np.arange(500)
+    index.add(X[:500], ids)
+    index.remove([ids[5]])
+    index.upsert(X[900], [ids[6]])
+    found = index.search(X[[5, 6, 900]], 499, nprobe=16).ids
+    assert ids[5] not in found
+    assert (found == ids[6]).sum(axis=1).tolist() == [1, 1, 1]
+    assert found[2, 0] == ids[6] != found[1, 0]
+    assert np.linalg.norm(index.reconstruct(int(ids[6])) - X[900]) < 0.3 * np.linalg.norm(X[900])
+    with pytest.raises(KeyError, match=str(ids[5])):
+        index.reconstruct([ids[5]])
+
+
+def test_an_old_state_outlasts_hundreds_of_removals(device):
+    index = small_index(device)
+    index.remove([1999])
+    old = index._state
+    for i in range(300):
+        index.remove([i])
+    assert index.ids().tolist() == list(range(300, 1999))
+    assert old.holds(np.arange(2000)).tolist() == [True] * 1999 + [False]
+
+
+def test_churn_does_not_build_up_waste():
+    index = small_index("cpu", 20_000)
+    for begin in range(0, 40_000, 500):
+        index.upsert(clustered(500, 24, begin), (begin + np.arange(500)) % 20_000)
+        assert index.stats()["waste"] < 0.35
+    index.remove(np.arange(15_000))
+    assert index.stats()["waste"] < 0.35
+
+
+def test_rows_beyond_the_allowance_are_read_twice(device, monkeypatch):
+    usual, index = (small_index(device, refine="int8").empty_like() for _ in range(2))
+    usual.add(X[:900])
+    monkeypatch.setattr(index._backend, "free_bytes", lambda: 50_000)
+    index.add(X[:900])
+    assert fingerprint(index) == fingerprint(usual)
+
+
+def test_a_small_gpu_works_in_chunks_or_stays_intact():
+    import cupy
+
+    index, pool = small_index("cuda", 600, 64, m=4, nlist=4), cupy.get_default_memory_pool()
+    x = clustered(20_000, 64)
+    pool.free_all_blocks()
+    try:
+        pool.set_limit(pool.used_bytes() + x.nbytes // 2)
+        index.add(x)
+        assert index.search(x[:600], 1, nprobe=1, plan="fused").ids.min() >= 0
+        before = index.ids()
+        pool.set_limit(pool.used_bytes() + 300_000)
+        with pytest.raises(MemoryError):
+            index.add(x[:3000])
+    finally:
+        pool.set_limit(0)
+    np.testing.assert_array_equal(index.ids(), before)
+
+
+def test_merging_a_from_trained_twin(device):
+    index = small_index(device)
+    twin = ivfpq.Index.from_trained(index.centroids, index.codebooks, device=device)
+    twin.merge(index)
+    reference.assert_same_neighbours(twin.search(X[:9]), index.search(X[:9]))
+
+
+def test_stats_notice_drift(device):
+    index = small_index(device, 20_000)
+    index.add(clustered(300, 24, seed=5))
+    assert index.stats()["advice"] is None
+    index.add(clustered(1000, 24, seed=6)[:, ::-1])
+    assert "retrain" in index.stats()["advice"]
+
+
+def test_searches_beside_a_writer_see_whole_states(device):
+    """Each write swaps all 20 copies of one vector, so a search must find exactly one set."""
+    index, marker, done = small_index(device), 5 * X[:1], threading.Event()
+    index.add(marker.repeat(20, axis=0), 10_000 + np.arange(20))
+
+    def write():
+        try:
+            for step in range(1, 60 if device == "cpu" else 8):
+                index.add(marker.repeat(20, axis=0), 10_000 + 20 * step + np.arange(20))
+                index.remove(10_000 + 20 * (step - 1) + np.arange(20))
+        finally:
+            done.set()
+
+    def read():
+        searches = 0
+        while not (done.is_set() and searches):
+            distances, ids = index.search(marker[0], 60, plan=PLANS[searches % 3])
+            marked = np.sort(ids[ids >= 10_000])
+            assert len(marked) in (20, 40)
+            assert marked[0] % 20 == 0
+            assert (np.diff(marked) == 1).all()
+            searches += 1
+
+    with ThreadPoolExecutor(9) as threads:
+        for job in [threads.submit(work) for work in (*[read] * 8, write)]:
+            job.result()
