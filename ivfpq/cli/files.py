@@ -12,6 +12,7 @@ from ivfpq.cli.terminal import say
 from ivfpq.index import Index
 from ivfpq.io.vectors.reading import is_table, read_attributes, read_records
 from ivfpq.io.vectors.records import NO_COLUMN, Records, Request
+from ivfpq.io.vectors.spool import gathered
 
 
 def load_rows(path: Path, request: Request, attrs: str | None) -> tuple[HostArray, Records]:
@@ -48,6 +49,21 @@ def load_vectors(path: Path, request: Request, index: Index) -> HostArray:
     vectors, _ = _read(path, replace(request, id_column=NO_COLUMN, attrs=()))
     check_dim(path, vectors, index)
     return vectors
+
+
+def load_originals(path: Path, request: Request, index: Index) -> HostArray:
+    """The vectors that `index` holds, by ascending id. A file with no ids must be just that."""
+    vectors, records = _read(path, replace(request, attrs=()))
+    check_dim(path, vectors, index)
+    if records.ids is None or np.array_equal(records.ids, index.ids()):
+        return vectors
+    _, rows, _ = np.intersect1d(records.ids, index.ids(), return_indices=True)
+    if len(rows) < len(index):
+        raise ValueError(
+            f"{path} has only {len(rows):,} of the index's {len(index):,} ids. Give all the "
+            "vectors that it holds, or check --id-column."
+        )
+    return gathered(vectors[part] for part in np.array_split(rows, len(rows) // 4096 + 1))
 
 
 def load_truth(path: Path) -> HostArray:

@@ -6,10 +6,8 @@ from typing import Annotated, Any
 from typer import Option
 
 import ivfpq
-from ivfpq.cli import files, options
+from ivfpq.cli import options
 from ivfpq.cli.terminal import show
-
-_TYPES = {"i": "integer", "u": "integer", "f": "float", "b": "bool", "U": "string"}
 
 
 def info(
@@ -35,5 +33,4 @@ def facts(index: ivfpq.Index, path: Path) -> dict[str, Any]:
     stats = index.stats()
     for name in ("device", "mapped"):
         stats.pop(name, None)
-    types = {name: _TYPES[kind] for name, kind in files.attribute_types(index).items()}
-    return {"vectors": len(index), **stats, "attrs": types, "file_bytes": path.stat().st_size}
+    return {"vectors": len(index), **stats, "file_bytes": path.stat().st_size}

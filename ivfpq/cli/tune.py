@@ -30,6 +30,7 @@ def tune(
         Option("--truth", metavar="FILE", help="Each query's true neighbours, as a row of ids."),
     ] = None,
     column: options.Column = None,
+    id_column: options.IdColumn = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
     device: options.Device = "auto",
@@ -45,7 +46,7 @@ def tune(
       ivfpq tune docs.ivfpq queries.npy --recall 0.9 --vectors docs.parquet
       ivfpq tune sift.ivfpq query.fvecs --truth groundtruth.ivecs
     """
-    request = Request(column, header=header, decimal=decimal)
+    request = Request(column, id_column, header=header, decimal=decimal)
     with locked(index_file):
         index = ivfpq.load(index_file, device=device)
         report = index.tune(
@@ -53,7 +54,7 @@ def tune(
             recall=recall,
             k=k,
             truth=truth and files.load_truth(truth),
-            vectors=vectors and files.load_vectors(vectors, request, index),
+            vectors=vectors and files.load_originals(vectors, request, index),
         )
         index.save(index_file)
     show({name: value for name, value in asdict(report).items() if value != "" or as_json}, as_json)

@@ -63,7 +63,7 @@ def test_a_parquet_file_builds_filters_and_changes(run, device):
     report = json.loads(run(f"tune i q.npy --recall 0.9 --json {on}"))
     facts = json.loads(run("info i --json"))
     assert (facts["nprobe"], facts["vectors"]) == (report["nprobe"], 300)
-    assert facts["attrs"] == {"year": "integer", "lang": "string"}
+    assert facts["attributes"] == {"year": "integer", "lang": "string"}
 
 
 def test_attributes_come_from_a_table_of_their_own_and_stay_text(run):
@@ -72,6 +72,15 @@ def test_attributes_come_from_a_table_of_their_own_and_stay_text(run):
     run("build x.npy -o j --attrs meta.csv --nbits 4 --refine float32 --device cpu")
     text = run("search j q.npy -k 1 --attrs lang --device cpu")
     assert text.splitlines()[-1] == "2,1,14,0.0,'=1+1\\x1b[31m"
+
+
+def test_tune_matches_the_originals_by_id_and_says_when_it_falls_short(run):
+    DOCS[::-1].to_parquet("reversed.parquet")
+    run("build reversed.parquet -o j --m 1 --nbits 4 --device cpu")
+    run("remove j 7")
+    line = "tune j --vectors reversed.parquet --device cpu --recall"
+    assert json.loads(run(f"{line} 0.1 --json"))["reached"]
+    assert "not reached" in run(f"{line} 1", status=3)
 
 
 def test_convert_goes_both_ways(run):

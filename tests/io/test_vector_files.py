@@ -94,6 +94,9 @@ def test_an_index_column_is_told_from_integer_vectors(tmp_path, options):
         ("a,b\n0,5,0,25\n", "decimal commas"),
         ("name,a,b\nx,0.5,0.25\nTotal,0.5,0.25\n", "totals"),
         ("v\n[0.1 0.2 ... 0.3]\n", "cut short"),
+        ("0.5,(0.1),(0.2)\n0.5,0.1,0.2\n0.3,0.1,0.2\n", "line 1"),
+        ("nan,nan\n0.5,0.1\n0.3,0.1\n", "line 1"),
+        ("0.5,(0.1),0.2\n(0.555),0.111,(0.222)\n", "line 1"),
         ("", "empty"),
     ],
 )

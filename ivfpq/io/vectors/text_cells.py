@@ -35,7 +35,7 @@ def is_missing(cell: str) -> bool:
 def is_list(cell: str) -> bool:
     """Whether the cell is a vector as Python, NumPy, JSON or PostgreSQL prints one."""
     cell = cell.strip()
-    if not _LIST.fullmatch(cell):
+    if not _LIST.fullmatch(cell) or re.match(r"\([\d.eE+-]*+\)", cell):  # (0.5),(0.1) is two cells
         return False
     start = _items(cell[:200])[:2]
     return len(start) == 2 and all(map(is_number, start))
@@ -130,12 +130,14 @@ def attribute(
     numbers = floats(present, decimal)
     if (wrong := np.isnan(numbers)).any():
         culprit = int(np.flatnonzero(~missing)[wrong.argmax()])
-        numeric = sum(bool(re.match(r"[-+(]?\d[\d.,\s]*\D*$", cell)) for cell in present[:200])
+        numeric = sum(
+            bool(re.match(r"[-+($€£]{0,2}\d[\d.,\uff0e\s]*+\D*$", cell)) for cell in present[:200]
+        )
         return text, culprit if 2 * numeric >= len(present[:200]) else None
     integral = all(cell.lstrip("+-" + MINUS).isdecimal() for cell in present)
     integers = [whole(cell) for cell in present] if integral else [None]
     if integral and None in integers:
         return text, None  # beyond int64, where a float would lose digits
     values = np.zeros(len(cells), np.int64 if integral else np.float64)
-    values[~missing] = integers if integral else numbers
+    values[~missing] = np.array(integers) if integral else numbers
     return np.ma.array(values, mask=missing), None

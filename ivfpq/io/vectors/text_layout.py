@@ -88,7 +88,7 @@ def of_vectors(path: Path, request: Request) -> Layout:
             "commas, semicolons, tabs or spaces."
         )
     rows, width = samples[separator], weights[separator].most_common(1)[0][0]
-    counts = [sum(map(_is_data, row.cells)) for row in rows]
+    counts = [sum(map(_is_meant_as_data, row.cells)) for row in rows]
     usual = np.median([n for n, r in zip(counts, rows, strict=True) if n and len(r.cells) == width])
     start = next(i for i, count in enumerate(counts) if 2 * count >= usual)
     above, data = rows[:start], rows[start:]
@@ -140,6 +140,16 @@ def _is_data(cell: str) -> bool:
     return is_number(cell) or is_list(cell)
 
 
+def _is_misspelt_number(cell: str) -> bool:
+    """Also true of (0.5) and 0.5-, which are to be refused, not passed over as text."""
+    return is_number(cell.strip("()- "))
+
+
+def _is_meant_as_data(cell: str) -> bool:
+    """Keeps a damaged first row from being skipped as a title."""
+    return _is_misspelt_number(cell) or is_list(cell) or (bool(cell.strip()) and is_missing(cell))
+
+
 def _digits_by_width(rows: list[Row], decimal: str | None) -> Counter[int]:
     """How many characters read as numbers, in the rows of each width: most, if split rightly."""
     digits: Counter[int] = Counter()
@@ -185,6 +195,8 @@ def _is_numbered_header(data: list[Row]) -> bool:
     places = [i for i, cell in enumerate(cells) if _is_data(cell)]
     if not all(cells[i].isdecimal() and len(cells[i]) < 10 for i in places):
         return False
+    if not places:
+        return False
     numbers = sorted(int(cells[i]) for i in places)
     counts_from = [i for i in (0, 1) if numbers == list(range(i, i + len(numbers)))]
     below = [row.cells for row in data[1:20] if len(row.cells) == len(cells)]
@@ -219,7 +231,8 @@ def _survey(cells: list[str], decimal: str) -> tuple[Kind, np.ndarray]:
         return "empty", nothing
     values = text_cells.floats(present, decimal)
     values = values[np.isfinite(values)]
-    if 2 * len(values) >= len(present) or 2 * sum(map(is_number, present)) >= len(present):
+    misspelt = (_is_misspelt_number(cell) for cell in present)
+    if 2 * len(values) >= len(present) or 2 * sum(misspelt) >= len(present):
         return "number", values
     lists = list(filter(is_list, present))
     if 2 * len(lists) >= len(present):
