@@ -50,7 +50,8 @@ def spot_check(x: Any, task: Task, name: str, metric: str, device: str) -> None:
 
 def timed_build(x: Any, target: float | None, k: int, **options: Any) -> tuple[Index, float]:
     """The index and its seconds, after a small build that takes the compiling of kernels."""
-    build(x[:_WARM_ROWS], progress=False, **options | {"nlist": None})
+    small = {name: value for name, value in options.items() if name != "nlist"}
+    build(x[:_WARM_ROWS], progress=False, **small)
     return timed(partial(build, x, recall=target, k=k, **options))
 
 

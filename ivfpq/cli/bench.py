@@ -79,7 +79,7 @@ def bench(
         metric=metric, nlist=nlist, m=m, nbits=nbits, rotation=rotation, refine=refine
     )
     reading: dict[str, Any] = {"column": column, "header": header, "decimal": decimal}
-    if _is_index(source):
+    if source.is_file() and files.is_index(source):
         for name in [*options, *(() if recall is None else ("recall",))]:
             raise ValueError(
                 f"{source} is an index, so --{name} cannot change it. Leave that out, or give "
@@ -156,13 +156,6 @@ def _queries(path: Path, dim: int, reading: Any) -> HostArray:
 
 def _truth(path: Path, queries: int, k: int, ids: HostArray) -> HostArray:
     return checked_truth(files.load_truth(path), str(path), queries, k, ids)
-
-
-def _is_index(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return b'"format":"ivfpq"' in file.read(64)
 
 
 def _ann_metric(path: Path) -> str | None:

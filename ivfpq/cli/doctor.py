@@ -30,7 +30,8 @@ def doctor(device: Device = "auto", as_json: Json = False) -> None:
       ivfpq doctor
       ivfpq doctor --device cuda:1
     """
-    facts, checks = machine.describe(), []
+    facts = machine.describe()
+    checks: list[tuple[str, str | None]] = []
     say("Checking. The first run also compiles the kernels, which can take a minute.")
     if device == "auto" and not backends.has_driver():
         facts["GPU"] = _NO_DRIVER
