@@ -26,7 +26,10 @@ def to_host(data: Any) -> HostArray:
     if is_torch(data):
         data = data.detach().cpu()
         return (data.float() if str(data.dtype) == "torch.bfloat16" else data).numpy()
-    return data.get() if is_cupy(data) else np.asarray(data)
+    if is_cupy(data):
+        with data.device:  # so that the copy follows that device's stream
+            return data.get()
+    return np.asarray(data)
 
 
 def as_ids(ids: Any, name: str = "ids") -> HostArray:
@@ -73,7 +76,7 @@ class Vectors:
         """Rows as C-contiguous float32: on `device` if they are there already, else on the host."""
         part = self.data[begin:end]
         if type(part) is np.ndarray and part.dtype == np.float32:
-            return np.require(part, requirements="CA")
+            return part if part.flags.c_contiguous and part.flags.aligned else part.copy()
         if is_torch(part):
             part = part.float().contiguous()
             if str(part.device) == device != "cpu":
@@ -82,7 +85,7 @@ class Vectors:
             with part.device:
                 return sys.modules["cupy"].ascontiguousarray(part, np.float32)
         with np.errstate(over="ignore"):  # the infinity is then refused, with its row
-            return np.require(to_host(part), np.float32, "CA")
+            return np.require(to_host(part), np.float32, ("C", "A"))
 
     def spans(self, chunk_bytes: int = CHUNK_BYTES) -> Iterator[tuple[int, int]]:
         size = max(1, chunk_bytes // (4 * self.dim))
@@ -106,8 +109,10 @@ class Vectors:
             return result
         if is_torch(self.data):
             torch = sys.modules["torch"]
-            wrap = torch.from_dlpack if is_cupy(result) else torch.from_numpy
-            return wrap(result).to(self.data.device)
+            if not is_cupy(result):
+                return torch.from_numpy(result).to(self.data.device)
+            with result.device:
+                return torch.from_dlpack(result)
         if is_cupy(self.data):
             with self.data.device:
                 return sys.modules["cupy"].asarray(result)

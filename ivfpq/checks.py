@@ -30,8 +30,8 @@ def real(name: str, value: Any) -> float:
 
 
 def one_of(name: str, value: Any, choices: Sequence[Choice]) -> Choice:
-    if isinstance(value, str | numbers.Integral | None) and value in choices:
-        return choices[choices.index(value)]  # type: ignore[arg-type]
+    if (value is None or isinstance(value, (str, numbers.Integral))) and value in choices:
+        return choices[choices.index(value)]
     raise ValueError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}.")
 
 

@@ -449,7 +449,7 @@ def load(path: PathLike, *, device: str = "auto", mmap: bool = False, verify: bo
 
 
 def load_faiss(path: PathLike, *, device: str = "auto") -> Index:
-    """Open a FAISS IVFPQ index, with its rotation, ids and flat refine copy. FAISS is not needed."""
+    """Open a FAISS IVFPQ index, with its rotation, ids and flat refine copy, without FAISS."""
     from ivfpq.io import faiss_import
 
     backend = backends.select(device)

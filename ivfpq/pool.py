@@ -36,9 +36,9 @@ def spread(count: int, grain: int, work: Callable[[int, int], Result]) -> list[R
     `grain` items are the fewest worth waking a thread for. The caller works too, so a busy pool
     delays nobody.
     """
-    size = max(grain, -(-count // (8 * _threads)), 1)
-    if count <= size or _threads == 1:
+    if count <= grain or _threads == 1:
         return [work(0, count)] if count else []
+    size = max(grain, -(-count // (8 * _threads)))
     results: dict[int, Result] = {}
     errors: dict[int, BaseException] = {}
     starts = itertools.count(0, size)

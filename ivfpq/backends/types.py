@@ -132,9 +132,9 @@ class Found(NamedTuple):
 class RowTerms(NamedTuple):
     """Per-row arrays of ScanPQCodes: `max((base + entries + bias) * scale, floor)`."""
 
-    bias: Array | None = None  # float32 [rows]
-    scale: Array | None = None  # float32 [rows]
-    mask: Array | None = None  # uint8 [rows]; a row is padding unless mask[row] > epoch
+    bias: Array = None  # float32 [rows], or None
+    scale: Array = None  # float32 [rows], or None
+    mask: Array = None  # uint8 [rows], or None; a row is padding unless mask[row] > epoch
     epoch: int = 0
     floor: float = -np.inf
 
@@ -168,7 +168,7 @@ class Costs(NamedTuple):
     """Rough nanoseconds of each kind of work, from which plans and settings are chosen."""
 
     product: float  # one float32 multiply-add of the coarse step
-    table: float  # fused: one multiply-add of a query's table
+    table: float  # one multiply-add of a query's table
     lookup: float  # fused: one code byte against one query
     decode: float  # gemm: one dimension of one stored vector, once per batch
     multiply: float  # gemm: one dimension of one stored vector against one query

@@ -107,7 +107,7 @@ def _filled(cursor: Cursor, parts: Parts, state: State) -> State:
         every_id[span] = inner_ids if parts.id_map is None else parts.id_map[inner_ids]
         values = {"codes": codes, "ids": every_id[span]}
         if model.space.metric != "ip":
-            values["terms"] = _terms(model, labels, codes)
+            values["terms"] = state.quantizer.terms(codes, labels)
         if parts.refine is not None:
             values["refine"] = _refine(cursor, model.space, parts.refine, inner_ids)
         appender.write(labels, values)
@@ -147,17 +147,6 @@ def _widened(codes: HostArray, m: int, nbits: int) -> HostArray:
     bits = np.unpackbits(codes, axis=1, count=m * nbits, bitorder="little").reshape(-1, m, nbits)
     bits = np.pad(bits, ((0, 0), (0, 0), (0, -nbits % 4)))
     return np.packbits(bits.reshape(len(codes), -1), axis=1, bitorder="little")
-
-
-def _terms(model: Model, labels: HostArray, codes: HostArray) -> HostArray:
-    """The float kept beside each code; see `ivfpq.backends.types`."""
-    m, ksub, dsub = model.codebooks.shape
-    words = model.codebooks.reshape(-1, dsub).take(codes + ksub * np.arange(m), axis=0)
-    r, c = words.reshape(len(codes), -1).astype(np.float64), model.centroids[labels]
-    if model.space.metric == "l2":
-        return np.vecdot(r, r + 2 * c).astype(np.float32)
-    r += c
-    return (1 / np.sqrt(np.maximum(np.vecdot(r, r), 1e-30))).astype(np.float32)
 
 
 def _refine(cursor: Cursor, space: Space, flat: HostArray, numbers: HostArray) -> HostArray:

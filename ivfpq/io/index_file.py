@@ -43,7 +43,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
         arrays |= {} if q.rotation is None else {"rotation": q.rotation}
         arrays["counts"] = np.sum([table.live_counts for table in state.tables], axis=0)
         tensors = {name: Tensor.of(array) for name, array in arrays.items()}
-        for name, column in state.tables[0].columns.items():
+        for name, column in sorted(state.tables[0].columns.items()):
             chunks = column_chunks(state.tables, name)
             chunks = _in_groups(chunks) if name == "codes" else chunks
             tensors[name] = Tensor(column.dtype, _stored_shape(column, state.size), chunks)

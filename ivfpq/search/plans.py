@@ -22,16 +22,15 @@ class Workload(NamedTuple):
 def nanoseconds(plan: str, work: Workload, costs: Costs) -> float:
     """The estimated time of the whole batch."""
     scanned = work.size * work.nprobe / work.nlist
-    each = work.nlist * work.dim * costs.product
+    each = work.dim * (work.nlist * costs.product + KSUB * costs.table)
     each += work.candidates * (work.code_bytes * costs.candidate + work.refine_bytes * costs.refine)
     if plan != "gemm":
         scan = (
             scanned * work.code_bytes * costs.lookup * (_STAGED_SLOWDOWN if plan == "staged" else 1)
         )
-        return work.queries * (each + KSUB * work.dim * costs.table + scan)
+        return work.queries * (each + scan)
     each += work.dim * (scanned * costs.multiply + work.nprobe * costs.pair)
-    # Nearest lists are decoded once to seed thresholds, and then all the probed ones.
-    decoded = sum(1 - (1 - n / work.nlist) ** work.queries for n in (1, work.nprobe - 1))
+    decoded = 1 - (1 - work.nprobe / work.nlist) ** work.queries  # the share of lists probed
     return costs.gemm_call + work.queries * each + decoded * work.size * work.dim * costs.decode
 
 

@@ -64,7 +64,8 @@ def added(
     spans = list(x.spans(min(CHUNK_BYTES, allowance // 4)))
     waiting_rows = allowance // (state.quantizer.code_bytes + 4)
     labels = np.empty(x.rows, np.min_scalar_type(len(table.counts)))
-    extra, waiting = np.zeros_like(table.counts), {}
+    extra = np.zeros_like(table.counts)
+    waiting: dict[int, Any] = {}  # codes and terms, by first row
     with bar("Adding", x.rows, progress) as advance:
         for (begin, end), prepared in _prepared(state, x, spans):
             found = backend.assign(prepared, state.engine.centroids[None])

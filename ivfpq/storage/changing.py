@@ -84,7 +84,7 @@ def _in_order(parts: list[tuple[Table, HostArray]]) -> list[Place]:
 
 
 def _rebase(values: dict[str, HostArray], labels: HostArray, source: State, to: Quantizer) -> None:
-    """`from_trained` picks its own mean and scale, and l2's terms and refine rows depend on them."""
+    """`from_trained` picks its own mean and scale, on which l2's terms and refine rows depend."""
     old = source.quantizer
     if old.metric != "l2" or (old.scale == to.scale and np.array_equal(old.mean, to.mean)):
         return

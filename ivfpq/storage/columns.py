@@ -28,7 +28,7 @@ class Column:
         return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
 
     def allocated(self, backend: Backend, slots: int) -> "Column":
-        """A column like this with room for `slots`. A refine copy that won't fit stays on the host."""
+        """One like this with room for `slots`. A refine copy that won't fit stays on the host."""
         if self.name == "codes":
             return replace(self, backend=backend, array=backend.new_codes(slots, self.shape[0]))
         if self.name == "refine" and slots * self.slot_bytes > 0.75 * backend.free_bytes():

@@ -69,7 +69,8 @@ class State:
 
     def with_attributes(self, attrs: Mapping[str, Values]) -> tuple["State", dict[str, HostArray]]:
         """A state with columns that can hold `attrs`, and what to store in those columns."""
-        schema, tables, stored = dict(self.schema), self.tables, {}
+        schema, tables = dict(self.schema), self.tables
+        stored: dict[str, HostArray] = {}
         if len(schema.keys() | attrs.keys()) > MAX_COLUMNS:
             raise ValueError(f"an index has at most {MAX_COLUMNS:,} attributes; give fewer.")
         for name, given in attrs.items():

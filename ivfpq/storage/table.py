@@ -242,7 +242,7 @@ class Appender:
         self._id_map = list(self._table._id_map)
 
     def write(self, labels: HostArray, values: Mapping[str, Array]) -> None:
-        """Append a row of every column to each of lists `labels`. `values["ids"]` is on the host."""
+        """Append a row to each of lists `labels`. `values["ids"]` is on the host."""
         table, nlist = self._table, len(self._counts)
         added = np.bincount(labels, minlength=nlist)
         order = np.argsort(labels.astype(np.min_scalar_type(nlist)), kind="stable")

@@ -36,5 +36,5 @@ def given_training(centroids: Any, codebooks: Any, metric: str) -> tuple[Options
 def _finite(rows: Vectors) -> Any:
     values = rows.chunk(0, rows.rows, "cpu").copy()
     for row in np.flatnonzero(~np.isfinite(values).all(axis=1)):
-        raise rows.refusal(row)
+        raise rows.refusal(int(row))
     return values

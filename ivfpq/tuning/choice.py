@@ -130,8 +130,8 @@ def _shapes(
     options = replace(options, nbits=nbits)
     if "m" in wishes.fixed:
         return [options] if slot_bytes(options) <= wishes.budget else []
-    # Centroids and codebooks are kept in about four forms. Their share counts where it can.
-    shared = 16.5 * options.dim * (len(part.centroids) + KSUB) / rows
+    # Centroids and codebooks are kept in a form for each plan. Their share counts where it can.
+    shared = 4 * options.dim * (3 * len(part.centroids) + 4.5 * KSUB) / rows
     spare = wishes.budget - slot_bytes(replace(options, m=0))
     spare -= shared if shared < spare / 2 else 0
     usual = default_m(options.dim, nbits)

@@ -41,7 +41,7 @@ class TuneReport:
 
 
 class Ranks(NamedTuple):
-    """For each true neighbour, [nq, k]: from 0, its list's among lists and its code's among codes."""
+    """Of each true neighbour, [nq, k], from 0: its list's among lists, its code's among codes."""
 
     probe: HostArray
     code: HostArray

@@ -117,7 +117,7 @@ def test_mistakes_are_named_and_change_nothing(five, call, error, message):
 @pytest.mark.parametrize("plan", PLANS)
 @pytest.mark.parametrize("queries", [3, 40], ids=["masked", "gathered"])
 def test_filters_keep_their_recall(device, metric, plan, queries):
-    index, q = small_index(device, metric=metric, refine="float32", nlist=64), Q[:queries]
+    index, q = small_index(device, metric=metric, refine="float32", nlist=64, m=12), Q[:queries]
     scores = reference.scores(metric, q, X)
     far = np.argsort(scores[0])[-700:]
     few = np.random.default_rng(0).choice(2000, 20, replace=False)

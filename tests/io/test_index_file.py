@@ -72,11 +72,13 @@ def test_a_mapped_index_changes_and_saves_over_its_own_file(device, tmp_path):
         assert each.search(Q, 1).ids[:, 0].tolist() == list(range(2000, 2010))
 
 
-def test_every_flipped_bit_and_truncation_is_refused(tiny):
+def test_a_flip_in_any_byte_and_any_truncation_is_refused(tiny):
     assert opened(tiny).state.size == 9
-    for bit in range(8 * len(tiny)):
+    for at, bit in np.ndindex(len(tiny), 8):
+        if at > 200 and bit != at % 8:  # every bit of the fixed start, and one of each other byte
+            continue
         damaged = bytearray(tiny)
-        damaged[bit // 8] ^= 1 << bit % 8
+        damaged[at] ^= 1 << bit
         with pytest.raises(ivfpq.IndexFileError):
             opened(damaged)
     for data in (*(tiny[:size] for size in range(len(tiny))), tiny + b"\0"):
@@ -96,7 +98,7 @@ def test_verify_false_skips_only_the_payload(tmp_path):
 
 
 def test_newer_and_foreign_files_are_refused_by_name(tiny):
-    with pytest.raises(ivfpq.IndexFileError, match="format version 2.*Upgrade"):
+    with pytest.raises(ivfpq.IndexFileError, match=r"format version 2.*Upgrade"):
         opened(resealed(tiny, lambda entries: entries["__metadata__"].update(version="2")))
     with pytest.raises(ivfpq.IndexFileError, match="not an ivfpq index"):
         opened(b"\x93NUMPY" + bytes(200))

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ X, Q = clustered(2000, 24), clustered(5, 24, seed=1)
 
 def as_sets(result):
     offsets, _, ids = result
-    return [set(ids[a:b].tolist()) for a, b in zip(offsets, offsets[1:], strict=False)]
+    return [set(ids[a:b].tolist()) for a, b in pairwise(offsets)]
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -46,7 +46,7 @@ def test_the_default_factor_gains_recall(device, refine, scale, offset):
     truth = ivfpq.exact_search(x, q, device="cpu").ids
     index = ivfpq.build(x, nlist=16, m=3, refine=refine, device="cpu").to(device)
     plain, refined = (ivfpq.recall(index.search(q, refine_factor=f).ids, truth) for f in (1, None))
-    assert refined > max(0.97, plain + 0.1)
+    assert refined > max(0.95, plain + 0.2)
 
 
 @pytest.mark.parametrize("refine", REFINES)

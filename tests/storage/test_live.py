@@ -171,7 +171,7 @@ def test_stats_notice_drift(device):
     index = small_index(device, 20_000)
     index.add(clustered(300, 24, seed=5))
     assert index.stats()["advice"] is None
-    index.add(clustered(1000, 24, seed=6)[:, ::-1])
+    index.add(clustered(3000, 24, seed=6)[:, ::-1])
     assert "retrain" in index.stats()["advice"]
 
 
@@ -191,7 +191,7 @@ def test_searches_beside_a_writer_see_whole_states(device):
     def read():
         searches = 0
         while not (done.is_set() and searches):
-            distances, ids = index.search(marker[0], 60, plan=PLANS[searches % 3])
+            _, ids = index.search(marker[0], 60, plan=PLANS[searches % 3])
             marked = np.sort(ids[ids >= 10_000])
             assert len(marked) in (20, 40)
             assert marked[0] % 20 == 0

@@ -67,9 +67,9 @@ def _assign_panel(
             value = item(x, i * x.shape[1] + s * dsub + j)
             set_item(panel, j * PANEL + i, np.float32(-2) * value)
     if dsub == 2:
-        store(which, 0, _short_slices(panel, centers, norms, np.int64(2)))
+        store(which, 0, _short_slices(panel, centers, norms, 2))
     elif dsub == _SHORT:
-        store(which, 0, _short_slices(panel, centers, norms, np.int64(_SHORT)))
+        store(which, 0, _short_slices(panel, centers, norms, _SHORT))
     else:
         store(which, 0, _long_slices(panel, centers, norms))
 

@@ -35,17 +35,19 @@ class CpuBackend:
     def costs(self, model: Model) -> Costs:
         """Per core. Only their ratios matter, and those follow from the instruction set."""
         wide = 1.0 if jit.AVX512 else 1.5
-        shuffled = 0.045 if jit.AVX512 else 0.06
+        dsub = model.codebooks.shape[2]
+        padding = -(-dsub // 4) * 4 / dsub
+        multiply = 0.0105 * wide if jit.VNNI or jit.NEON_DOT else 0.025 if jit.AVX2 else 0.12
         return Costs(
-            product=0.022 * wide,
-            table=0.06 / (1 if model.nibbles is None else 12),
-            lookup=shuffled if byte_levels(model) else 0.3,
-            decode=0.1,
-            multiply=0.005 * wide if jit.VNNI or jit.NEON_DOT else 0.014 if jit.AVX2 else 0.08,
-            pair=0.3,
-            candidate=12.0,
+            product=0.04 * wide,
+            table=0.09 / (1 if model.nibbles is None else 8),
+            lookup=0.085 * wide if byte_levels(model) else 0.45,
+            decode=(0.09 if HAS_LOOKUP256 else 0.22) * padding,
+            multiply=multiply * padding,
+            pair=0.2,
+            candidate=2.0 + 150 / len(model.codebooks),
             refine=0.3,
-            gemm_call=400_000.0,
+            gemm_call=600_000.0,
         )
 
     def engine(self, model: Model) -> CpuEngine:

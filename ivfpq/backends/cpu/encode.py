@@ -40,7 +40,7 @@ def encode(model: Model, x: HostArray, labels: HostArray) -> tuple[HostArray, Ho
         codes = assign(rest, model.codebooks).astype(np.uint8)
     else:
         nibbles = assign(rest, model.nibbles).astype(np.uint8)
-        codes = nibbles[:, 0::2] | nibbles[:, 1::2] << 4
+        codes = nibbles[:, 0::2] | nibbles[:, 1::2] << np.uint8(4)
     if model.space.metric == "ip":
         return codes, None
     terms, cosine = np.empty(len(x), np.float32), model.space.metric == "cosine"

@@ -12,7 +12,7 @@ import numpy as np
 from ivfpq.backends.cpu import heap
 from ivfpq.backends.cpu.bits import drop_first_bit, first_bit
 from ivfpq.backends.cpu.byte_ops import HAS_LOOKUP16, HAS_LOOKUP256, lookup16, lookup256
-from ivfpq.backends.cpu.codes import GROUP
+from ivfpq.backends.cpu.codes import GROUP, locate
 from ivfpq.backends.cpu.gen_adc import by_dimension, fill_table
 from ivfpq.backends.cpu.jit import allocating, inline, kernel, routine, scratch
 from ivfpq.backends.cpu.prepare import COSINE, IP
@@ -33,13 +33,17 @@ from ivfpq.backends.cpu.simd import (
     minimum,
     prefetch,
     reinterpret,
+    set_item,
     splat,
     store,
+    where_set,
 )
 from ivfpq.backends.cpu.slots import Slots, live_lanes, score_of
 from ivfpq.backends.types import KSUB, HostArray, Model
 
 PADDED = -2  # what `search` returns beside -1, for success, and the number of an unusable row
+_QUEUE = 128
+_PREFETCH_BYTES = 4096
 
 
 class Books(NamedTuple):
@@ -58,6 +62,15 @@ class _Tables(NamedTuple):
     nibbles: bool  # whether `rounded` has 16 entries for each half of a byte
     floor: Any  # float32, as `_round_down` gives them; a step of 0 means no rounded table
     step: Any
+
+
+class _Queue(NamedTuple):
+    """Groups of slots to scan."""
+
+    groups: HostArray  # their numbers
+    lanes: HostArray  # uint64: the slots of each that remain to be considered
+    bases: HostArray
+    bounds: HostArray  # [groups * GROUP]: below each slot's score
 
 
 def byte_levels(model: Model) -> int:
@@ -119,46 +132,82 @@ def _sum_bytes(
 
 
 @routine
+def _bound_groups(metric: int, slots: Slots, tables: _Tables, queue: _Queue, count: int) -> None:
+    """Fill the queue's lower bounds, with NaN for slots that take no part."""
+    codes, terms, m = slots.codes, slots.terms, slots.codes.shape[1]
+    size = m * GROUP
+    distance = 1 + _PREFETCH_BYTES // size
+    for i in range(count):
+        group, ahead = item(queue.groups, i), item(queue.groups, min(i + distance, count - 1))
+        for lane in range(0, GROUP, 16):
+            prefetch(terms, ahead * GROUP + lane)
+        if tables.nibbles:
+            sums = _sum_bytes(codes, group * size, ahead * size, m, tables.rounded, True)
+        else:
+            sums = _sum_bytes(codes, group * size, ahead * size, m, tables.rounded, False)
+        bound = fma(sums, tables.step, tables.floor) + item(queue.bases, i)
+        if metric != IP:
+            term = load(terms, group * GROUP, GROUP)
+            bound = bound * term if metric == COSINE else bound + term
+        store(queue.bounds, i * GROUP, where_set(item(queue.lanes, i), bound, np.nan))
+
+
+@routine
+def _score_groups(
+    metric: int,
+    slots: Slots,
+    tables: _Tables,
+    queue: _Queue,
+    count: int,
+    limit: Any,
+    best: HostArray,
+    places: HostArray,
+) -> None:
+    """Score, and strike from the queue, the slots whose bound reaches `limit` and the threshold."""
+    codes, m = slots.codes, slots.codes.shape[1]
+    for i in range(count):
+        hits = item(queue.lanes, i)
+        if tables.step > 0:
+            hits &= at_most(load(queue.bounds, i * GROUP, GROUP), min(limit, item(best, 0)))
+        set_item(queue.lanes, i, item(queue.lanes, i) ^ hits)
+        while hits:
+            slot = item(queue.groups, i) * GROUP + first_bit(hits)
+            entries = sum_entries(codes, locate(slot, m), GROUP, tables.floats, m, KSUB)
+            score = score_of(metric, item(queue.bases, i) + entries, slots.terms, slot)
+            heap.push(best, places, score, slot, slots.ids)
+            hits = drop_first_bit(hits)
+
+
+@routine
 def _scan(
     metric: int,
     slots: Slots,
     probes: HostArray,
     base: HostArray,
     tables: _Tables,
+    queue: _Queue,
     best: HostArray,
     places: HostArray,
 ) -> None:
-    codes, terms, m = slots.codes, slots.terms, slots.codes.shape[1]
-    table, rounded, nibbles, floor, step = tables
-    size = m * GROUP
-    for probe in range(len(probes)):
-        begin = slots.offsets[probes[probe]]
-        end = begin + slots.counts[probes[probe]]
-        following = slots.offsets[probes[min(probe + 1, len(probes) - 1)]] // GROUP
-        for group in range(begin // GROUP, -(-end // GROUP) if end > begin else 0):
-            first = group * GROUP
-            hits = live_lanes(slots, first, begin, end)
-            if step > 0 and hits:
-                ahead = group + 1 if first + GROUP < end else following
-                for lane in range(0, GROUP, 16):
-                    prefetch(terms, ahead * GROUP + lane)
-                if nibbles:
-                    sums = _sum_bytes(codes, group * size, ahead * size, m, rounded, True)
-                else:
-                    sums = _sum_bytes(codes, group * size, ahead * size, m, rounded, False)
-                bound = fma(sums, step, floor) + base[probe]
-                if metric != IP:
-                    term = load(terms, first, GROUP)
-                    bound = bound * term if metric == COSINE else bound + term
-                hits &= at_most(bound, item(best, 0))
-            while hits:
-                lane = first_bit(hits)
-                partial = base[probe] + sum_entries(
-                    codes, group * size + lane, GROUP, table, m, KSUB
-                )
-                score = score_of(metric, partial, terms, first + lane)
-                heap.push(best, places, score, first + lane, slots.ids)
-                hits = drop_first_bit(hits)
+    probe, group = 0, 0
+    while probe < len(probes):
+        count = 0
+        while probe < len(probes) and count < _QUEUE:
+            begin = slots.offsets[probes[probe]]
+            end, group = begin + slots.counts[probes[probe]], max(group, begin // GROUP)
+            if group * GROUP >= end:
+                probe, group = probe + 1, 0
+                continue
+            lanes = live_lanes(slots, group * GROUP, begin, end)
+            queue.groups[count], queue.lanes[count], queue.bases[count] = group, lanes, base[probe]
+            count, group = count + (lanes != 0), group + 1
+        if tables.step > 0:
+            _bound_groups(metric, slots, tables, queue, count)
+            if best[0] == heap.INFINITY:
+                # The lowest bounds go first: then the threshold is nearly final, and few follow.
+                limit = heap.kth_bound(queue.bounds[: count * GROUP], len(best))
+                _score_groups(metric, slots, tables, queue, count, limit, best, places)
+        _score_groups(metric, slots, tables, queue, count, heap.INFINITY, best, places)
 
 
 @allocating
@@ -168,6 +217,12 @@ def _scan_rows(metric: int, books: Books, slots: Slots, batch: Batch, lists: int
     table, lows = scratch(m * KSUB, np.float32), scratch(n, np.float32)
     entries = scratch(n * ksub, np.float32) if nibbles else table
     rounded = scratch(n * ksub, np.uint8)
+    queue = _Queue(
+        scratch(_QUEUE, np.int64),
+        scratch(_QUEUE, np.uint64),
+        scratch(_QUEUE, np.float32),
+        scratch(_QUEUE * GROUP, np.float32),
+    )
     floor = step = np.float32(0)
     for i in range(len(batch.x)):
         fill_table(batch.x[i], books.books, True, entries)
@@ -178,7 +233,7 @@ def _scan_rows(metric: int, books: Books, slots: Slots, batch: Batch, lists: int
         best, places = batch.best[i], batch.places[i]
         heap.clear(best, places)
         tables = _Tables(table, rounded, nibbles, floor, step)
-        _scan(metric, slots, batch.probes[i][:lists], batch.base[i], tables, best, places)
+        _scan(metric, slots, batch.probes[i][:lists], batch.base[i], tables, queue, best, places)
 
 
 @kernel

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ivfpq.backends.cpu.byte_ops import DOT_OFFSET, dot4
+from ivfpq.backends.cpu.byte_ops import DOT_OFFSET, HAS_LOOKUP256, dot4, lookup256
 from ivfpq.backends.cpu.codes import GROUP
 from ivfpq.backends.cpu.jit import PANEL, aligned, inline, routine
 from ivfpq.backends.cpu.simd import (
+    Vector,
     convert,
+    interleave,
     fma,
     highest,
     item,
@@ -31,7 +33,9 @@ _OFFSETS = np.int32(np.full(4, DOT_OFFSET, np.uint8).view(np.int32)[0])
 
 
 class ByteBooks(NamedTuple):
-    words: HostArray  # int32 [depth, KSUB]: word j of each codeword, bytes plus DOT_OFFSET
+    # int32 [depth, KSUB]: word j of each codeword, bytes plus DOT_OFFSET. Where bytes can be looked
+    # up in registers, a row holds the words' first bytes, then their second bytes, and so on.
+    words: HostArray
     floats: HostArray  # float32 [m, KSUB, padded dsub]: unrounded, times the table factor
     centroids: HostArray  # float32 [nlist, padded width]
     reach: HostArray  # float64 [nlist]: their lengths
@@ -45,12 +49,15 @@ class ByteBooks(NamedTuple):
         step = max(float(np.abs(books).max()), 1e-15) / (DOT_OFFSET - 1)
         units = np.rint(books / step)
         error = np.sqrt(((books - units * np.float64(step)) ** 2).sum(axis=2).max(axis=1).sum())
-        words = (units + DOT_OFFSET).astype(np.uint8).view(np.int32).transpose(0, 2, 1)
+        shifted = (units + DOT_OFFSET).astype(np.uint8).reshape(m, KSUB, -1, 4)
+        shifted = shifted.transpose((0, 2, 3, 1) if HAS_LOOKUP256 else (0, 2, 1, 3))
+        words = aligned((m * shifted.shape[1], KSUB), np.int32)
+        words.view(np.uint8).reshape(shifted.shape)[:] = shifted
         floats = aligned(books.shape, np.float32)
         floats[:] = books * model.table_factor
         reach = np.linalg.norm(model.centroids.astype(np.float64), axis=1)
         centroids = pad_to_words(model.centroids, m)
-        return cls(words.reshape(-1, KSUB).copy(), floats, centroids, reach, step, float(error))
+        return cls(words, floats, centroids, reach, step, float(error))
 
 
 def pad_to_words(x: HostArray, m: int) -> HostArray:
@@ -89,7 +96,14 @@ def round_query(
         lengths, sums = fma(units, units, lengths), sums + units
         errors = fma(value - units, value - units, errors)
     length, error = np.sqrt(total(lengths)) * step, np.sqrt(total(errors)) * step
-    return step, length, error, np.int64(total(sums)) * DOT_OFFSET
+    return step, length, error, int(total(sums)) * DOT_OFFSET
+
+
+@inline
+def _two_bytes(planes: HostArray, first: int, codes: Vector) -> Vector:
+    low = lookup256(reinterpret(load(planes, 64 * first, 64), np.uint8), codes)
+    high = lookup256(reinterpret(load(planes, 64 * first + 64, 64), np.uint8), codes)
+    return reinterpret(interleave(low, high), np.uint16)
 
 
 @routine
@@ -99,11 +113,16 @@ def decode_group(words: HostArray, codes: HostArray, decoded: HostArray, norms: 
     each = np.uint32(depth // len(codes))
     for j in range(depth):
         column = np.int64(np.uint32(j) // each) * GROUP
+        if HAS_LOOKUP256:
+            code = load(codes, column, GROUP)
+            low, high = _two_bytes(words[j], 0, code), _two_bytes(words[j], 2, code)
+            store(decoded, j * GROUP, reinterpret(interleave(low, high), np.int32))
+            continue
         for lane in range(0, GROUP, 8):
             eight = total(reinterpret(load(codes, column + lane, 8), np.int64))
             for i in range(8):
-                code = (eight >> 8 * i) & 255
-                set_item(decoded, j * GROUP + lane + i, item(words, j * KSUB + code))
+                word = item(words, j * KSUB + ((eight >> 8 * i) & 255))
+                set_item(decoded, j * GROUP + lane + i, word)
     for lane in range(0, GROUP, PANEL):
         squares = sums = splat(np.int32(0), PANEL)
         for j in range(depth):

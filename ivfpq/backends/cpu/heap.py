@@ -4,6 +4,8 @@ It is always full: an empty place holds infinity and slot -1, so `scores[0]` is 
 a newcomer must reach. Ids are read only to break ties; with no ids the lower slot wins.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ivfpq.backends.cpu.bits import count_bits, drop_first_bit, first_bit
@@ -18,10 +20,12 @@ from ivfpq.backends.cpu.simd import (
     minimum,
     set_item,
     splat,
+    where_less,
 )
 from ivfpq.backends.types import HostArray
 
 INFINITY = np.float32(np.inf)
+_LARGEST = np.finfo(np.float32).max
 NO_IDS = frozen(np.empty(0, np.int64))
 
 
@@ -78,14 +82,30 @@ def sort(scores: HostArray, slots: HostArray, ids: HostArray) -> None:
 
 
 @inline
-def kth_bound(minima: Vector, k: int) -> float:
-    """A value that at least `k <= 64` lanes do not exceed, close above the k-th lowest."""
-    low, high = lowest(minima), highest(minimum(minima, np.float32(3e38)))
-    if count_bits(at_most(minima, high)) < k:
-        return float(INFINITY)
-    for _ in range(8):
+def _count(minima: tuple[Vector, ...], bound: Any) -> int:
+    a, b, c, d = minima
+    first = count_bits(at_most(a, bound)) + count_bits(at_most(b, bound))
+    return first + count_bits(at_most(c, bound)) + count_bits(at_most(d, bound))
+
+
+@routine
+def kth_bound(row: HostArray, k: int) -> Any:
+    """A value that at least `k` entries do not exceed, seldom many more; infinity if none is found.
+
+    The row is padded with NaN to a multiple of 64. The minima of 256 interleaved parts of it are
+    distinct entries, and bisection finds the k-th of those.
+    """
+    a = b = c = d = splat(INFINITY, 64)
+    for at in range(0, len(row), 64):
+        a, b, c, d = b, c, d, minimum(load(row, at, 64), a)
+    low, high = lowest(minimum(minimum(a, b), minimum(c, d))), -INFINITY
+    for part in (a, b, c, d):
+        high = max(high, highest(where_less(part, INFINITY, part, splat(low, 64))))
+    if _count((a, b, c, d), min(high, _LARGEST)) < k:
+        return INFINITY
+    for _ in range(10):
         middle = np.float32(0.5) * low + np.float32(0.5) * high
-        enough = count_bits(at_most(minima, middle)) >= k
+        enough = _count((a, b, c, d), middle) >= k
         low, high = (low, middle) if enough else (middle, high)
     return high
 
@@ -93,14 +113,7 @@ def kth_bound(minima: Vector, k: int) -> float:
 @routine
 def push_row(scores: HostArray, slots: HostArray, row: HostArray, first: int) -> None:
     """Offer `row[i]` as slot `first + i`. The row is padded with NaN to a multiple of 64."""
-    bound = INFINITY
-    if scores[0] == INFINITY and len(scores) <= 64:
-        # The lanes' minima are 64 distinct entries, so they bound the k-th best: most entries
-        # then never reach the heap.
-        minima = splat(INFINITY, 64)
-        for at in range(0, len(row), 64):
-            minima = minimum(load(row, at, 64), minima)
-        bound = np.float32(kth_bound(minima, len(scores)))
+    bound = kth_bound(row, len(scores)) if scores[0] == INFINITY else INFINITY
     for at in range(0, len(row), 64):
         hits = at_most(load(row, at, 64), min(bound, item(scores, 0)))
         while hits:

@@ -183,6 +183,13 @@ def where_less(e: Emitter, a: Value, b: Value, then: Value, otherwise: Value) ->
     return e.builder.select(less, e.spread(then, e.kinds[2], e.result), otherwise)
 
 
+@operation(lambda bits, then, otherwise: then)
+def where_set(e: Emitter, bits: Value, then: Value, otherwise: Value) -> Value:
+    """For 64 lanes: `then` where a bit is set."""
+    flags = e.builder.bitcast(bits, ir.VectorType(ir.IntType(1), 64))
+    return e.builder.select(flags, then, e.spread(otherwise, e.kinds[2], e.result))
+
+
 @operation(lambda a, b: types.uint64)
 def at_most(e: Emitter, a: Value, b: Value) -> Value:
     """Bit i is set where `a[i] <= b[i]`."""

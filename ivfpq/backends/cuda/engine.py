@@ -54,14 +54,6 @@ class CudaEngine:
             device.in_chunks(len(queries), row_bytes, work)
         return probes
 
-    def probe(self, queries: HostArray, nprobe: int) -> HostArray:
-        with self._device.current():
-            status = self._device.empty(len(queries), np.uint8)
-            x = prepare(self._device, self.space, upload(queries), status).x
-            refuse_bad_rows(download_briefly(status))
-            find = self._checks.finder(len(x), len(self.centroids), x.shape[1], nprobe)
-            return find(self._device, x, self.centroids, nprobe, self.space.metric == "ip")[1].get()
-
     def search(self, lists: Lists, queries: Array, request: Request) -> Found:
         with self._device.current():
             if request.plan == "fused" and 0 < len(queries) <= self._device.tuning.replay_queries:
