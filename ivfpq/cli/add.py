@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+import numpy as np
 from typer import Option
 
-import ivfpq
+from ivfpq.arrays import as_ids
 from ivfpq.cli import files, options
 from ivfpq.cli.locking import locked
 from ivfpq.cli.terminal import counted, say, show
@@ -33,12 +34,17 @@ def add(
       ivfpq add docs.ivfpq edited.parquet --upsert
     """
     with locked(index_file):
-        index = ivfpq.load(index_file, device=device)
+        index = files.load_index(index_file, device)
         request = Request(column, id_column, None, header, decimal, files.attribute_types(index))
         x, rows = files.load_rows(vectors, request, attrs)
         files.check_dim(vectors, x, index)
         before, ids = len(index), rows.ids
         if not upsert:
+            for taken in () if ids is None else ids[np.isin(as_ids(ids), index.ids())][:1]:
+                raise ValueError(
+                    f"id {taken} of {vectors} is already in the index; nothing was added. Give "
+                    "--upsert to replace such vectors."
+                )
             ids = index.add(x, ids, rows.attrs or None)
         elif ids is None:
             raise ValueError(f"--upsert needs ids, and {vectors} gave none. Name an --id-column.")

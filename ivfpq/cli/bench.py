@@ -1,5 +1,6 @@
 """`ivfpq bench`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,7 +20,8 @@ from ivfpq.cli import options as shared
 from ivfpq.cli.terminal import printable
 from ivfpq.extras import require
 from ivfpq.index import Index, load
-from ivfpq.io.vectors import read_vectors
+from ivfpq.io.container import is_index
+from ivfpq.io.vectors.records import Request
 from ivfpq.search.exact import exact_search
 
 _ANN_METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "ip", "ip": "ip"}
@@ -78,8 +80,8 @@ def bench(
     options = shared.index_options(
         metric=metric, nlist=nlist, m=m, nbits=nbits, rotation=rotation, refine=refine
     )
-    reading: dict[str, Any] = {"column": column, "header": header, "decimal": decimal}
-    if source.is_file() and files.is_index(source):
+    reading = Request(column, header=header, decimal=decimal)
+    if source.is_file() and is_index(source):
         for name in [*options, *(() if recall is None else ("recall",))]:
             raise ValueError(
                 f"{source} is an index, so --{name} cannot change it. Leave that out, or give "
@@ -105,7 +107,7 @@ def bench(
 
 
 def _saved_task(
-    index: Index, source: Path, queries: Path | None, truth: Path | None, k: int, reading: Any
+    index: Index, source: Path, queries: Path | None, truth: Path | None, k: int, reading: Request
 ) -> Task:
     if not len(index):
         raise ValueError(f"{source} holds no vectors; add some first.")
@@ -125,13 +127,13 @@ def _fresh_task(
     queries: Path | None,
     truth: Path | None,
     k: int,
-    reading: Any,
+    reading: Request,
     metric: str,
     device: str,
 ) -> tuple[Any, Task]:
     if truth and not queries:
         raise ValueError(f"--truth {truth} needs the --queries that it was made for.")
-    x = read_vectors(source, **reading)
+    x = files.load_matrix(source, reading)
     if queries is None:
         x, q = run.hold_out(x, metric, device)
         q = q.astype(np.float32)
@@ -146,9 +148,9 @@ def _fresh_task(
     return x, task
 
 
-def _queries(path: Path, dim: int, reading: Any) -> HostArray:
-    reading = reading | {"column": "test"} if _ann_metric(path) else reading
-    q = Vectors(read_vectors(path, **reading), str(path), dim)
+def _queries(path: Path, dim: int, reading: Request) -> HostArray:
+    reading = replace(reading, column="test") if _ann_metric(path) else reading
+    q = Vectors(files.load_matrix(path, reading), str(path), dim)
     if not q.rows:
         raise ValueError(f"{path} holds no queries; give at least one.")
     return np.array(q.chunk(0, q.rows, "cpu"))  # a copy, so that no turn waits for the disk

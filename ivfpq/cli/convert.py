@@ -9,6 +9,7 @@ import ivfpq
 from ivfpq.cli import files
 from ivfpq.cli.locking import locked_if_present
 from ivfpq.cli.terminal import counted, say
+from ivfpq.io.container import is_index
 
 
 def convert(
@@ -27,7 +28,7 @@ def convert(
       ivfpq convert docs.ivfpq docs.faiss
     """
     files.check_output(target, source)
-    ours = files.is_index(source)
+    ours = is_index(source)
     if target.suffix.lower() == (".ivfpq" if ours else ".faiss"):
         raise ValueError(
             f"{source} is {'' if ours else 'not '}an ivfpq index, so {target} would not be in the "
@@ -37,3 +38,5 @@ def convert(
     with locked_if_present(target):
         (index.save_faiss if ours else index.save)(target)
     say(f"wrote {target} for {'FAISS' if ours else 'ivfpq'}: {counted(len(index), 'vector')}")
+    if names := files.attribute_types(index):
+        say(f"FAISS has no place for attributes, so it lacks {', '.join(map(repr, names))}")

@@ -9,7 +9,8 @@ import numpy as np
 
 from ivfpq.backends.types import HostArray
 from ivfpq.cli.terminal import say
-from ivfpq.index import Index
+from ivfpq.index import Index, load
+from ivfpq.io.container import is_index
 from ivfpq.io.vectors.reading import is_table, read_attributes, read_records
 from ivfpq.io.vectors.records import NO_COLUMN, Records, Request
 from ivfpq.io.vectors.spool import gathered
@@ -44,9 +45,14 @@ def _own_ids(request: Request) -> str | None:
     return NO_COLUMN if request.id_column == NO_COLUMN else None
 
 
+def load_matrix(path: Path, request: Request) -> HostArray:
+    """Vectors alone."""
+    return _read(path, replace(request, id_column=NO_COLUMN, attrs=()))[0]
+
+
 def load_vectors(path: Path, request: Request, index: Index) -> HostArray:
     """Vectors alone, which must suit `index`."""
-    vectors, _ = _read(path, replace(request, id_column=NO_COLUMN, attrs=()))
+    vectors = load_matrix(path, request)
     check_dim(path, vectors, index)
     return vectors
 
@@ -68,7 +74,7 @@ def load_originals(path: Path, request: Request, index: Index) -> HostArray:
 
 def load_truth(path: Path) -> HostArray:
     """A row of ids for each query."""
-    ids, _ = _read(path, Request(id_column=NO_COLUMN, attrs=(), wanted="neighbors"))
+    ids = load_matrix(path, Request(wanted="neighbors"))
     if ids.dtype.kind == "f":
         raise ValueError(f"{path} must hold integer ids: use .ivecs, .ibin, .npy or .hdf5.")
     return ids
@@ -114,10 +120,13 @@ def check_output(output: Path, *inputs: Path | str | None) -> None:
             raise ValueError(f"{output} is also an input, and would be lost. Write somewhere else.")
 
 
-def is_index(path: Path) -> bool:
-    """Whether the file starts as ours do."""
-    with path.open("rb") as file:
-        return b'"format":"ivfpq"' in file.read(64)
+def load_index(path: Path, device: str, mmap: bool = False, verify: bool = True) -> Index:
+    if not is_index(path):
+        raise ValueError(
+            f"{path} is not an ivfpq index, or its start is damaged. Make one from vectors with "
+            "'ivfpq build', or from a FAISS file with 'ivfpq convert'."
+        )
+    return load(path, device=device, mmap=mmap, verify=verify)
 
 
 def attribute_types(index: Index) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import ivfpq
-from ivfpq.cli import options
+from ivfpq.cli import files, options
 from ivfpq.cli.terminal import show
 
 
@@ -24,7 +24,7 @@ def info(
       ivfpq info docs.ivfpq
       ivfpq info docs.ivfpq --json
     """
-    index = ivfpq.load(index_file, device="cpu", mmap=True, verify=verify)
+    index = files.load_index(index_file, "cpu", mmap=True, verify=verify)
     show(facts(index, index_file), as_json)
 
 

@@ -7,7 +7,6 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
-import ivfpq
 from ivfpq.arrays import as_ids
 from ivfpq.backends.types import HostArray
 from ivfpq.checks import integer
@@ -41,7 +40,7 @@ def remove(
     request = Request(id_column=id_column, header=header)
     wanted = np.unique(np.concatenate([_ids(given, request) for given in ids]))
     with locked(index_file):
-        index = ivfpq.load(index_file, device="cpu")
+        index = files.load_index(index_file, "cpu")
         removed = index.remove(wanted)
         if removed:
             index.save(index_file)

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import ivfpq
 from ivfpq.checks import integer
 from ivfpq.cli import files, options, results
 from ivfpq.cli.terminal import counted, say
@@ -57,7 +56,7 @@ def search(
     form = results.form(output, as_json)
     if output:
         files.check_output(output, index_file, queries)
-    index = ivfpq.load(index_file, device=device, mmap=True)
+    index = files.load_index(index_file, device, mmap=True)
     known = files.attribute_types(index)
     condition = None if where is None else parse(where, known)
     shown = [attribute(name, known, "--attrs") for name in files.column_names(attrs) or ()]

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-import ivfpq
 from ivfpq.cli import files, options
 from ivfpq.cli.locking import locked
 from ivfpq.cli.terminal import say, show
@@ -48,7 +47,12 @@ def tune(
     """
     request = Request(column, id_column, header=header, decimal=decimal)
     with locked(index_file):
-        index = ivfpq.load(index_file, device=device)
+        index = files.load_index(index_file, device)
+        if not (index.refine or vectors or truth):
+            raise ValueError(
+                f"{index_file} has no refine copy to find the true neighbours in. Give --vectors, "
+                "the file that it was built from, or queries with their --truth."
+            )
         report = index.tune(
             queries and files.load_vectors(queries, replace(request, wanted="test"), index),
             recall=recall,

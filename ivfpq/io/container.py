@@ -11,6 +11,7 @@ import numpy as np
 
 from ivfpq.backends.types import HostArray
 from ivfpq.errors import IndexFileError
+from ivfpq.io.atomic import PathLike
 
 VERSION = 1
 _ALIGN = 64
@@ -34,6 +35,16 @@ class Tensor(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def _has_signature(start: bytes | bytearray) -> bool:
+    return start[8:].startswith(_START)
+
+
+def is_index(path: PathLike) -> bool:
+    """Whether the file starts as ours do."""
+    with open(path, "rb") as file:
+        return _has_signature(file.read(_CRC.start))
 
 
 def write(file: BinaryIO, settings: Mapping[str, Any], given: Mapping[str, Tensor]) -> None:
@@ -106,7 +117,7 @@ class Reader:
     def _read_header(self, size: int) -> bytearray:
         self._file.seek(0)
         header = bytearray(self._file.read(_CRC.stop))
-        if not header[8:].startswith(_START):
+        if not _has_signature(header):
             raise IndexFileError(
                 f"{self._name!r} is not an ivfpq index, or its start is damaged. "
                 "Give a file written by Index.save."

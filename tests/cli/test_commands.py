@@ -56,7 +56,7 @@ def test_a_parquet_file_builds_filters_and_changes(run, device):
     assert set(pd.read_csv(io.StringIO(text)).id) == wanted
     assert json.loads(run("remove i 0,7 8 --json"))["removed"] == 2
     DOCS[:3].assign(year=1900, embedding=X[:3].tolist()).to_csv("new.csv")
-    assert "already in the index" in run(f"add i new.csv {on}", status=1)
+    assert "Give --upsert" in run(f"add i new.csv {on}", status=1)
     assert json.loads(run(f"add i new.csv --upsert --json {on}"))["replaced"] == 1
     found = json.loads(run(f"search i q.npy -k 1 --json --where year<2000 {on}"))
     assert [row["id"] for row in found] == [0, 7, 14]
@@ -78,9 +78,24 @@ def test_tune_matches_the_originals_by_id_and_says_when_it_falls_short(run):
     DOCS[::-1].to_parquet("reversed.parquet")
     run("build reversed.parquet -o j --m 1 --nbits 4 --device cpu")
     run("remove j 7")
+    assert "Give --vectors" in run("tune j --device cpu", status=1)
     line = "tune j --vectors reversed.parquet --device cpu --recall"
     assert json.loads(run(f"{line} 0.1 --json"))["reached"]
     assert "not reached" in run(f"{line} 1", status=3)
+
+
+@pytest.mark.parametrize(("step", "text"), [("D", "2020-01-04"), ("h", "2020-01-01 03:00:00")])
+def test_a_parquet_date_equals_its_usual_spelling(run, step, text):
+    days = pd.date_range("2020-01-01", periods=300, freq=step).where(DOCS.id != 7)
+    DOCS.assign(day=days).to_parquet("dated.parquet")
+    run("build dated.parquet -o j --nbits 4 --device cpu")
+    found = json.loads(run("search j q.npy --json --device cpu --where", f"day == '{text}'"))
+    assert {row["id"] for row in found} == {21}
+
+
+def test_convert_names_the_attributes_that_it_leaves_out(run, capsys):
+    assert main(["convert", "i", "i.faiss"]) == 0
+    assert "lacks 'year', 'lang'" in capsys.readouterr().err
 
 
 def test_convert_goes_both_ways(run):
@@ -100,6 +115,7 @@ def test_convert_goes_both_ways(run):
         ("build q.npy -o q.npy", 1, "also an input"),
         ("build q.npy -o j --metric taxi", 1, "'cosine'"),
         ("search q.npy i", 1, "not an ivfpq index"),
+        ("info docs.parquet", 1, "'ivfpq convert'"),
         ("search i q.npy --where yeer>1", 1, "'year'"),
         ("add i q.npy --upsert", 1, "needs ids"),
         ("remove i q.npy", 1, "q.npy"),

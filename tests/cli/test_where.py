@@ -1,13 +1,18 @@
 """`--where` means what SQL means, and refuses the rest cleanly."""
 
 import random
+import resource
 import sqlite3
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ivfpq.cli.where import MAX_DEPTH, MAX_LENGTH, MAX_TESTS, parse
-from tests.support import clustered, small_index
+from tests.support import ROOT, clustered, small_index
 
 ATTRS = {
     "year": np.array([None, *range(2015, 2024)] * 3, object),
@@ -20,6 +25,7 @@ CONDITIONS = [
     "lang not in ('de', 'fr') and 2017.5 < year",
     "year is not null and year in (2015, 2019)",
 ]
+ROUNDS, SPARE_BYTES, CPU_SECONDS = 5000, 128 << 20, 60
 
 
 @pytest.mark.parametrize("text", CONDITIONS)
@@ -52,22 +58,39 @@ def test_refusals(text, message):
         parse(text, ATTRS)
 
 
-def test_damaged_conditions_parse_or_are_refused():
+def fuzz():
+    """Count refusals. Any other exception, or an overrun of a cap, ends the process."""
     rng, refused = random.Random(0), 0
-    pieces = [
-        *"()[],'\"`~&|<>=.-\0\\é²",
-        "",
-        "1e999",
-        "9" * 30,
-        "true",
-        *" ".join(CONDITIONS).split(),
-    ]
-    for _ in range(5000):
+    pieces = [*"()[],'\"`~&|<>=.-\0\\é²", "", "1e999", "9" * 30, "true"]
+    pieces += " ".join(CONDITIONS).split()
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    caps = {
+        resource.RLIMIT_AS: pages * resource.getpagesize() + SPARE_BYTES,
+        resource.RLIMIT_CPU: int(time.process_time()) + CPU_SECONDS,
+    }
+    for kind, cap in caps.items():
+        resource.setrlimit(kind, (cap, cap))
+    for turn in range(ROUNDS):
         words = rng.choice(CONDITIONS).split()
         for _ in range(rng.randint(1, 3)):
             words[rng.randrange(len(words))] = rng.choice(pieces)
+        if turn % 250 == 0:  # near the longest allowed, where slow parsing would show
+            piece = rng.choice(pieces) + rng.choice(["", " "])
+            words[rng.randrange(len(words))] = piece * ((MAX_LENGTH - 300) // max(len(piece), 1))
         try:
             parse(" ".join(words), ATTRS)
         except (ValueError, TypeError):
             refused += 1
-    assert 2500 < refused < 5000
+    return refused
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads its own size from /proc")
+def test_damaged_conditions_parse_or_are_refused():
+    command = [sys.executable, "-m", "tests.cli.test_where"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    assert ROUNDS / 2 < int(done.stdout) < ROUNDS
+
+
+if __name__ == "__main__":
+    print(fuzz())

@@ -104,8 +104,13 @@ class _Table:
     def _whole(self, column: Column) -> Any:
         if column.name in self.ranges:
             return self.ranges[column.name]
-        chunks = self.file.read([column.name]).column(column.name).chunks
-        return self.arrow.concat_arrays([self._plain(chunk) for chunk in chunks])
+        values = self.file.read([column.name]).column(column.name)
+        if self.arrow.types.is_timestamp(values.type):
+            # pandas keeps dates as midnights, whose text would not equal '2021-07-04'.
+            seconds = values.cast(self.arrow.timestamp("s"), safe=False)
+            days = seconds.cast(self.arrow.date32(), safe=False)
+            values = days if days.cast(seconds.type).equals(seconds) else values
+        return self.arrow.concat_arrays([self._plain(chunk) for chunk in values.chunks])
 
     def beside(self, chosen: roles.Roles) -> Records:
         attrs = {name: self._attribute(column) for name, column in chosen.attrs.items()}
