@@ -1,0 +1,82 @@
+"""The manual's examples run, its links lead somewhere, and its API page is complete."""
+
+import inspect
+import re
+from urllib.parse import unquote
+
+import pytest
+
+import ivfpq
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPTIONAL = {"faiss", "h5py", "matplotlib", "pandas", "pyarrow", "sklearn", "torch"}
+FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Each Python block, after enough blank lines that a traceback gives the page's own line."""
+    text = read(page)
+    return [
+        "\n" * text.count("\n", 0, block.start(3)) + re.sub(f"(?m)^{block[1]}", "", block[3])
+        for block in FENCE.finditer(text)
+        if block[2] == "python"
+    ]
+
+
+def prose(page):
+    return FENCE.sub("", read(page))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@each([page for page in PAGES if "```python" in read(page)])
+def test_examples_run(page, tmp_path, monkeypatch):
+    blocks, namespace = examples(page), {"__name__": "__main__"}
+    assert len(blocks) == read(page).count("```python")
+    monkeypatch.chdir(tmp_path)
+    try:
+        for block in blocks:
+            exec(compile(block, page, "exec"), namespace)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in OPTIONAL:
+            raise
+        pytest.skip(f"needs {error.name}")
+
+
+@each(PAGES)
+def test_relative_links_resolve(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", re.sub(r"`[^`\n]*`", "", prose(page))):
+        path, _, anchor = unquote(link).partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
+
+
+def test_the_api_page_gives_every_public_name_with_its_arguments():
+    text, missing = read(ROOT / "docs" / "api.md"), []
+    public = {f"ivfpq.{name}": getattr(ivfpq, name) for name in ivfpq.__all__}
+    public |= {f"index.{n}": getattr(ivfpq.Index, n) for n in dir(ivfpq.Index) if n[0] != "_"}
+    for name, value in public.items():
+        call = ""
+        if inspect.isroutine(value) or value is ivfpq.Index:
+            given = [p for p in inspect.signature(value).parameters.values() if p.name != "self"]
+            bare = inspect.Signature([p.replace(annotation=p.empty) for p in given])
+            call = str(bare).replace("'", '"')
+        spelt = f"`{name.capitalize() if inspect.ismethod(value) else name}{call}`"
+        if spelt not in text:
+            missing.append(spelt)
+    assert not missing
