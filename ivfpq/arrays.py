@@ -1,5 +1,6 @@
 """Callers' arrays, of any library: read a chunk at a time as float32, and answered in kind."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -36,7 +37,7 @@ def as_ids(ids: Any, name: str = "ids") -> HostArray:
     """A 1-D int64 array. Floats and booleans are refused, never rounded."""
     array = to_host(sorted(ids) if isinstance(ids, set | frozenset) else ids)
     if array.ndim > 1:
-        raise ValueError(f"{name} has shape {array.shape}; it must be 1-D.")
+        raise ValueError(f"{name} has shape {array.shape}; it must be 1-D, as ids[ids >= 0] is.")
     if array.size and array.dtype.kind not in "iu":
         fix = "Use the ids that it marks." if array.dtype == bool else "Convert them first."
         raise TypeError(
@@ -140,6 +141,8 @@ class Vectors:
 
 def _sliceable(data: Any, name: str) -> Any:
     """Something with a shape whose slices `to_host` reads: an array, or an HDF5 data set, say."""
+    if isinstance(data, str | os.PathLike):
+        raise TypeError(f"{name} is a path; read the file first, with ivfpq.read_vectors(path).")
     if hasattr(data, "toarray") or getattr(data, "is_sparse", False):
         raise TypeError(f"{name} is sparse; vectors must be dense. Convert it first.")
     if np.ma.is_masked(data):
@@ -150,7 +153,8 @@ def _sliceable(data: Any, name: str) -> Any:
         data = _foreign(data, name)
     kind = str(data.dtype).removeprefix("torch.") if is_torch(data) else data.dtype.name
     if not kind.startswith(("float", "bfloat", "int", "uint")):
-        raise TypeError(f"{name} has type {kind}; vectors must be floats or integers.")
+        fix = " For a column of lists, use np.stack(column)." if kind == "object" else ""
+        raise TypeError(f"{name} has type {kind}; vectors must be floats or integers.{fix}")
     return data
 
 

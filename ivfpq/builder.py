@@ -61,12 +61,14 @@ def build(
         return index
     truth = _choose_and_train(index, vectors, wishes, progress)
     index.add(vectors.data, ids, attrs, progress=progress)
-    report = index._tune(_by_id(truth, ids), wishes.recall, wishes.k)
+    state = index._trained("be tuned").borrowed()
+    report = index._tune(state, _by_id(truth, ids), wishes.recall, wishes.k)
     if recall is not None and report.recall < recall:
         within = (
             "these options" if max_bytes_per_vector is None else f"{wishes.budget:g} bytes a vector"
         )
         message = f"Recall {recall} is out of reach with {within}. {report.advice}"
+        message += "" if max_bytes_per_vector is None else " That takes a larger budget."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return index
 
@@ -75,6 +77,8 @@ def _choose_and_train(
     index: Index, x: Vectors, wishes: choice.Wishes, progress: bool | None
 ) -> Truth:
     backend, options = index._backend, index._options.for_rows(x.rows)
+    if "nlist" not in wishes.fixed:
+        options = choice.with_nlist(backend, options, wishes, x.rows)
     with bar("Choosing and training", training_steps(options) + 16, progress) as advance:
         part = partition(backend, x, options, advance)
         depth = min(choice.POOL * wishes.k, x.rows - 1)

@@ -263,13 +263,13 @@ class Index:
             vectors: The stored vectors in ascending order of id, to search exactly. An index
                 with a refine copy needs neither this nor `truth`.
         """
-        state, recall = self._trained("be tuned"), checked_recall(recall)
+        state, recall = self._trained("be tuned").borrowed(), checked_recall(recall)
         if integer("k", k, 1) >= state.size:
             raise ValueError(f"k is {k}, and the index holds {state.size}; add more vectors first.")
-        return self._tune(find_truth(state, queries, truth, vectors, k), recall, k)
+        return self._tune(state, find_truth(state, queries, truth, vectors, k), recall, k)
 
-    def _tune(self, truth: Truth, recall: float, k: int) -> TuneReport:
-        report = tune(self._trained("be tuned"), truth, recall, k)
+    def _tune(self, state: State, truth: Truth, recall: float, k: int) -> TuneReport:
+        report = tune(state, truth, recall, k)
         self._defaults = SearchDefaults(report.nprobe, report.refine_factor)
         return report
 

@@ -84,6 +84,7 @@ def poisoned(value, row=1042):
         (lambda i: i.search(Q.T), ValueError, "Transpose"),
         (lambda i: i.search(Q[None]), ValueError, "must be 2-D"),
         (lambda i: i.add([[1.0] * 24, [1.0]]), ValueError, "one length"),
+        (lambda i: i.add("docs.parquet"), TypeError, "read_vectors"),
         (lambda i: i.add(X.astype(complex)), TypeError, "complex128"),
         (lambda i: i.add(X[:2], ids=[1.7, -1]), TypeError, "1.7"),
         (lambda i: i.add(X[:2], ids=[5000, -1]), ValueError, "row 1 of ids is -1"),

@@ -115,7 +115,8 @@ class Backend(Protocol):
     ops: Operators
     fast_nbits: int  # the code width that scans fastest for its accuracy
 
-    def costs(self, model: Model) -> Costs: ...
+    def costs(self, m: int, dsub: int, nbits: int) -> Costs:
+        """For codes of `m` bytes, each of which stands for `dsub` dimensions."""
 
     def engine(self, model: Model) -> Engine: ...
 

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ivfpq import refine_rows
 from ivfpq.backends.protocol import Backend
-from ivfpq.backends.types import MAX_MAGNITUDE, HostArray, Model, Space
+from ivfpq.backends.types import MAX_MAGNITUDE, HostArray, Space
 from ivfpq.config import DEFAULT_REFINE_FACTOR, Options, SearchDefaults
 from ivfpq.errors import IndexFileError
 from ivfpq.io.faiss_format import Cursor

@@ -1,6 +1,5 @@
 """Range search: a k-nearest search whose k grows until it passes the radius."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +54,7 @@ def range_search(state: State, whole: int, q: Vectors, radius: float, nprobe: in
 def _within(state: State, x: HostArray, radius: float, error: float, nprobe: int) -> list[Hits]:
     sign = 1.0 if state.options.metric == "l2" else -1.0
     reach = _reach(state, x, radius, error)
-    codes_only = replace(state, tables=tuple(table.unrefined() for table in state.tables))
+    codes_only = state.unrefined()
     pending, k, hits = np.arange(len(x)), _FIRST_K, []
     while len(pending) and state.size:
         settings, unfinished = Settings(min(k, state.size), nprobe, 1.0), []

@@ -64,7 +64,7 @@ def _widened(state: State, whole: int, queries: HostArray, settings: Settings) -
     if state.options.refine and settings.refine_factor > 1:
         # Matches that lie far off differ less, beside their codes' error, than near neighbours.
         most = max(settings.refine_factor, MAX_SELECT // settings.k)
-        settings = settings._replace(refine_factor=min(2 * settings.refine_factor, most))
+        settings = settings._replace(refine_factor=min(1.5 * settings.refine_factor, most))
     distances = np.empty((len(queries), settings.k), np.float32)
     ids = np.empty(distances.shape, np.int64)
     for group, nprobe in widening.groups(state, whole, queries, settings.nprobe):

@@ -14,8 +14,6 @@ from ivfpq.backends.types import Array, HostArray
 from ivfpq.errors import BadRowError
 from ivfpq.storage.state import State
 
-# Neighbours among matches are further off, and so spread over more lists, than a query's own.
-_MARGIN = 1.5
 _STEP = 1.5  # between the values of nprobe that queries are grouped by
 _PROBES = 1 << 22  # held at once
 
@@ -24,12 +22,12 @@ def groups(
     selected: State, whole: int, queries: Array, nprobe: int
 ) -> Iterator[tuple[HostArray, int]]:
     """Query numbers, and the nprobe that they need. `whole` is the size with no filter."""
-    nlist, wanted = selected.nlist, _MARGIN * whole * nprobe / selected.nlist
+    nlist, wanted = selected.nlist, whole * nprobe / selected.nlist
     if selected.size <= _STEP * wanted:
         yield np.arange(len(queries)), nlist
         return
     counts = np.sum([table.live_counts for table in selected.tables], axis=0)
-    reach = min(nlist, math.ceil(3 * nlist * wanted / selected.size))
+    reach = min(nlist, math.ceil(4 * nlist * wanted / selected.size))
     needed, size = np.empty(len(queries), np.int64), 1 + _PROBES // reach
     for at in range(0, len(queries), size):
         try:

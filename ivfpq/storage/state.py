@@ -48,7 +48,8 @@ class State:
 
     @cached_property
     def costs(self) -> Costs:
-        return self.backend.costs(self.quantizer.model)
+        m, _, dsub = self.quantizer.model.codebooks.shape
+        return self.backend.costs(m, dsub, self.options.nbits)
 
     @property
     def nbytes(self) -> int:
@@ -63,6 +64,14 @@ class State:
     @property
     def attribute_columns(self) -> list[str]:
         return [f"{part}.{name}" for name in self.schema for part in ("value", "known")]
+
+    def unrefined(self) -> "State":
+        """To be searched only, by its codes alone."""
+        return replace(self, tables=tuple(table.unrefined() for table in self.tables))
+
+    def borrowed(self) -> "State":
+        """The same, but an id map built through it is dropped with it."""
+        return replace(self, tables=tuple(replace(t, _id_map=[*t._id_map]) for t in self.tables))
 
     def with_last(self, table: Table) -> "State":
         return replace(self, tables=(*self.tables[:-1], table))

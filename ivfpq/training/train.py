@@ -14,8 +14,8 @@ from ivfpq.quantizer import Quantizer, plain_space
 from ivfpq.training.kmeans import first_centers, kmeans, schedule
 from ivfpq.training.rotation import OPQ_ROUNDS, opq, random_rotation, to_subspaces
 
-_ROWS_PER_LIST, _FEWEST_PER_LIST = 256, 32
-_SAMPLE_BYTES = 2 << 30  # unless that leaves fewer than _FEWEST_PER_LIST
+_ROWS_PER_LIST = 256  # in the sample, up to _AMPLE_ROWS; then 96, up to _SAMPLE_BYTES; then 32
+_AMPLE_ROWS, _SAMPLE_BYTES = 1 << 18, 2 << 30
 _CODEBOOK_ROWS = {8: 65_536, 4: 16_384}
 _COARSE_ROUNDS = (4, 4, 3, 2)
 _CODEBOOK_ROUNDS = (8, 8, 8)
@@ -43,9 +43,8 @@ def training_steps(options: Options) -> int:
 def partition(backend: Backend, x: Vectors, options: Options, advance: Advance) -> Partition:
     assert options.nlist is not None
     nlist, rng = options.nlist, np.random.default_rng([options.seed, 0])
-    wanted = min(
-        _ROWS_PER_LIST * nlist, max(_SAMPLE_BYTES // (4 * x.dim), _FEWEST_PER_LIST * nlist)
-    )
+    wanted = max(min(_ROWS_PER_LIST * nlist, _AMPLE_ROWS), 96 * nlist)
+    wanted = max(min(wanted, _SAMPLE_BYTES // (4 * x.dim)), 32 * nlist)
     count = min(x.rows, max(wanted, _CODEBOOK_ROWS[8]))
     space, sample = _sample(backend, x, options.metric, count, rng, advance)
     steps = schedule(min(count, wanted), nlist, _COARSE_ROUNDS)

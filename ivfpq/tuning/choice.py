@@ -18,7 +18,7 @@ from ivfpq.backends.protocol import Backend
 from ivfpq.backends.types import KSUB, HostArray
 from ivfpq.config import REFINES, Options, default_m
 from ivfpq.progress import unwatched
-from ivfpq.search.plans import Workload
+from ivfpq.search.plans import Workload, fastest, nanoseconds
 from ivfpq.storage.state import State
 from ivfpq.training.train import Partition, train_codes
 from ivfpq.tuning.settings import Ranks, cheapest, probe_ranks
@@ -52,6 +52,26 @@ def check_budget(options: Options, wishes: Wishes) -> None:
         )
 
 
+def with_nlist(backend: Backend, options: Options, wishes: Wishes, rows: int) -> Options:
+    """Half, once or twice the default: more lists shorten the scan but lengthen the coarse step.
+
+    A recall takes about as many probes as the square root of the number of lists. The default
+    stands unless another is clearly faster, since training grows with `nlist` too.
+    """
+    assert options.nlist is not None and options.m is not None
+    usual, code_bytes = options.nlist, -(-options.m * options.nbits // 8)
+    costs = backend.costs(code_bytes, -(-options.dim // code_bytes), options.nbits)
+
+    def time(nlist: int) -> float:
+        nprobe = min(nlist, math.ceil(math.sqrt(nlist / (20 * (1.001 - wishes.recall)))))
+        work = Workload(1, options.dim, code_bytes, nlist, rows, nprobe, 4 * wishes.k)
+        jobs = [work._replace(queries=batch) for batch in _BATCHES]
+        product = math.prod(nanoseconds(fastest(job, costs), job, costs) for job in jobs)
+        return product * (1 if nlist == usual else 1.2)
+
+    return replace(options, nlist=min({max(usual // 2, 1), usual, min(2 * usual, rows)}, key=time))
+
+
 def choose(
     backend: Backend, x: Vectors, options: Options, wishes: Wishes, part: Partition, truth: Truth
 ) -> Options:
@@ -77,8 +97,10 @@ def choose(
         most = pool.places.shape[1] if shape.refine else wishes.k
         size = refine_rows.row_bytes(shape.refine, x.dim) if shape.refine else 0
         work = Workload(1, x.dim, state.quantizer.code_bytes, state.nlist, x.rows, 1, most, size)
+        # With a refine copy, tuning can make up a shortfall; without one there must be a margin.
         bests = [
-            cheapest(found, wishes.recall, work._replace(queries=n), state.costs) for n in _BATCHES
+            cheapest(found, wishes.recall, work._replace(queries=n), state.costs, not shape.refine)
+            for n in _BATCHES
         ]
         if None in bests:
             return True, not shape.refine, -float((found.code < most // 2 + 1).mean())

@@ -19,6 +19,7 @@ from ivfpq.storage.state import State
 from ivfpq.tuning.truth import Truth, without_own
 
 _Z = 2.0  # standard errors of margin
+_CERTAIN = 0.999  # no sample can assure more
 _STEP = 1.12  # between the settings tried
 _BATCH = 10_000  # queries in the batch whose time is minimised
 _NEAR_BEST = 0.005  # the recall given up for speed when the target is out of reach
@@ -48,8 +49,12 @@ class Ranks(NamedTuple):
 
 
 def assured(shares: HostArray) -> float:
-    """The mean recall of these queries, less a margin for their being a sample."""
-    return float(shares.mean() - _Z * shares.std() / math.sqrt(len(shares)))
+    """The mean recall of these queries, less a margin for their being a sample.
+
+    A few queries can all agree by luck, so their variance is never taken at its word.
+    """
+    variance = shares.var() + 0.1 / len(shares)
+    return float(shares.mean() - _Z * math.sqrt(variance / len(shares)))
 
 
 def ladder(low: int, high: int) -> list[int]:
@@ -67,13 +72,14 @@ def positions(ids: HostArray, wanted: HostArray, absent: int) -> HostArray:
 
 
 def cheapest(
-    ranks: Ranks, target: float, work: plans.Workload, costs: Costs
+    ranks: Ranks, target: float, work: plans.Workload, costs: Costs, margin: bool = True
 ) -> tuple[float, int, int] | None:
     """The predicted time, nprobe and candidates; `work.candidates` is the most to consider."""
     probes, options = ladder(1, work.nlist), []
+    estimate = assured if margin else np.mean
     for candidates in reversed(ladder(ranks.code.shape[1], work.candidates)):
         kept = ranks.code < candidates
-        while probes and assured(((ranks.probe < probes[0]) & kept).mean(axis=1)) < target:
+        while probes and estimate(((ranks.probe < probes[0]) & kept).mean(axis=1)) < target:
             del probes[0]  # fewer candidates never need fewer lists
         if probes:
             job = work._replace(nprobe=probes[0], candidates=candidates)
@@ -82,7 +88,8 @@ def cheapest(
     return min(options, default=None)
 
 
-def tune(state: State, truth: Truth, target: float, k: int) -> TuneReport:
+def tune(state: State, truth: Truth, wanted: float, k: int) -> TuneReport:
+    target = min(wanted, _CERTAIN)
     true_ids, refined = truth.ids[:, :k], state.options.refine is not None
 
     def shares(nprobe: int, candidates: int) -> HostArray:
@@ -106,7 +113,8 @@ def tune(state: State, truth: Truth, target: float, k: int) -> TuneReport:
         candidates = min(limit, math.ceil(candidates * growth))
         found, growth = shares(nprobe, candidates), growth**2
     reached = assured(found) >= target
-    enough = target if reached else assured(found) - _NEAR_BEST
+    # Where only the margin is missing, the queries are too few to justify anything cheaper.
+    enough = target if found.mean() >= target else assured(found) - _NEAR_BEST
     for shrink in (_STEP,) if best and reached else (4, 2, _STEP**2):
         for trims_candidates in (False,) if best and reached else (False, True):
             while True:
@@ -119,14 +127,14 @@ def tune(state: State, truth: Truth, target: float, k: int) -> TuneReport:
     report = TuneReport(
         recall, reached, "", nprobe, candidates / k, probing, max(0.0, 1 - recall - probing)
     )
-    return replace(report, advice=_advice(state, report, target, k))
+    return replace(report, advice=_advice(state, report, wanted, k))
 
 
 def _ranks(state: State, truth: Truth, true_ids: HostArray, target: float, most: int) -> Ranks:
     labels = rows.labels(rows.locate(state, true_ids.ravel()), true_ids.size)
     probe = probe_ranks(state, truth.queries, labels.reshape(true_ids.shape))
     wide = int(np.quantile(probe, 1 - (1 - target) / 8, method="higher")) + 1
-    codes_only = replace(state, tables=tuple(table.unrefined() for table in state.tables))
+    codes_only = state.unrefined()
     ids = search_rows(codes_only, truth.queries, Settings(most + 1, wide, 1.0)).ids
     return Ranks(probe, positions(without_own(ids, truth.own), true_ids, most))
 

@@ -51,6 +51,13 @@ def test_it_says_when_compression_is_the_limit(device):
     assert held_out(index) > held_out(index, nprobe=16) - 0.03
 
 
+def test_a_few_queries_assure_nothing():
+    index = small_index("cpu", refine="float32")
+    report = index.tune(Q[:1], recall=0.99)
+    assert (report.reached, index.nprobe) == (False, index.nlist)
+    assert "more queries" in report.advice
+
+
 def test_given_truth():
     index = small_index("cpu", m=12)
     report = index.tune(Q, recall=0.7, truth=ivfpq.exact_search(X, Q, 20, device="cpu").ids)
@@ -109,6 +116,7 @@ def test_build_keeps_to_a_budget_and_says_what_it_cost():
         index = ivfpq.build(x, recall=0.99, max_bytes_per_vector=20, device="cpu")
     assert (index.refine, index.rotation) == (None, "opq")
     assert index.m * index.nbits / 8 + 12 <= 20
+    assert not index._state.tables[0]._id_map
     with pytest.raises(ValueError, match="is 12, but a vector takes at least 13"):
         ivfpq.build(x, max_bytes_per_vector=12)
     with pytest.raises(ValueError, match="at least 109"):

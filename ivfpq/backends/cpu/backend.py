@@ -32,20 +32,19 @@ class CpuBackend:
     cross = staticmethod(cross)
     nearest = staticmethod(nearest)
 
-    def costs(self, model: Model) -> Costs:
+    def costs(self, m: int, dsub: int, nbits: int) -> Costs:
         """Per core. Only their ratios matter, and those follow from the instruction set."""
         wide = 1.0 if jit.AVX512 else 1.5
-        dsub = model.codebooks.shape[2]
         padding = -(-dsub // 4) * 4 / dsub
         multiply = 0.0105 * wide if jit.VNNI or jit.NEON_DOT else 0.025 if jit.AVX2 else 0.12
         return Costs(
             product=0.04 * wide,
-            table=0.09 / (1 if model.nibbles is None else 8),
-            lookup=0.085 * wide if byte_levels(model) else 0.45,
+            table=0.09 / (1 if nbits == 8 else 8),
+            lookup=0.085 * wide if byte_levels(m, nbits) else 0.45,
             decode=(0.09 if HAS_LOOKUP256 else 0.22) * padding,
             multiply=multiply * padding,
             pair=0.2,
-            candidate=2.0 + 150 / len(model.codebooks),
+            candidate=2.0 + 150 / m,
             refine=0.3,
             gemm_call=600_000.0,
         )

@@ -53,7 +53,8 @@ class Books(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> "Books":
         books = model.codebooks if model.nibbles is None else model.nibbles
-        return cls(by_dimension(books * np.float32(model.table_factor)), byte_levels(model))
+        levels = byte_levels(len(model.codebooks), 8 if model.nibbles is None else 4)
+        return cls(by_dimension(books * np.float32(model.table_factor)), levels)
 
 
 class _Tables(NamedTuple):
@@ -73,11 +74,11 @@ class _Queue(NamedTuple):
     bounds: HostArray  # [groups * GROUP]: below each slot's score
 
 
-def byte_levels(model: Model) -> int:
-    """Sums must fit in 16 bits, and the two lookups of a byte of 4-bit codes in 8."""
-    if model.nibbles is None:
-        return min(255, 65535 // len(model.codebooks)) if HAS_LOOKUP256 else 0
-    return min(127, 65535 // len(model.nibbles)) if HAS_LOOKUP16 else 0
+def byte_levels(m: int, nbits: int) -> int:
+    """Sums over `m` bytes must fit in 16 bits, and the two lookups of a 4-bit pair in 8."""
+    if nbits == 8:
+        return min(255, 65535 // m) if HAS_LOOKUP256 else 0
+    return min(127, 65535 // (2 * m)) if HAS_LOOKUP16 else 0
 
 
 @routine

@@ -14,9 +14,9 @@ from ivfpq.backends.cpu.jit import PANEL, aligned, inline, routine
 from ivfpq.backends.cpu.simd import (
     Vector,
     convert,
-    interleave,
     fma,
     highest,
+    interleave,
     item,
     load,
     maximum,

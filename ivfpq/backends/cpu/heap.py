@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ivfpq.backends.cpu.bits import count_bits, drop_first_bit, first_bit
+from ivfpq.backends.cpu.bits import bits_between, count_bits, drop_first_bit, first_bit
 from ivfpq.backends.cpu.jit import frozen, inline, routine
 from ivfpq.backends.cpu.simd import (
     Vector,
@@ -111,11 +111,47 @@ def kth_bound(row: HostArray, k: int) -> Any:
 
 
 @routine
+def select(scores: HostArray, slots: HostArray, row: HostArray, numbers: HostArray) -> None:
+    """The best of a row padded with NaN, best first, as slots `i`. It overwrites `row`.
+
+    Entries within `kth_bound` are packed, and each finds its place by counting those before it,
+    which takes no branch that could be mispredicted.
+    """
+    bound, count = kth_bound(row, len(scores)), 0
+    for at in range(0, len(row), 64):
+        hits = at_most(load(row, at, 64), bound)
+        while hits:
+            i = at + first_bit(hits)
+            set_item(row, count, item(row, i))
+            set_item(numbers, count, i)
+            count, hits = count + 1, drop_first_bit(hits)
+    for i in range(count, -(-count // 64) * 64):
+        set_item(row, i, np.nan)
+    clear(scores, slots)
+    for i in range(count):
+        value, rank = item(row, i), 0
+        for at in range(0, count, 64):
+            part = load(row, at, 64)
+            earlier = bits_between(0, i - at) if i > at else np.uint64(0)
+            rank += count_bits(at_most(part, value) & (earlier | ~at_most(value, part)))
+        if rank < len(scores):
+            set_item(scores, rank, value)
+            set_item(slots, rank, item(numbers, i))
+
+
+@routine
+def reverse(scores: HostArray, slots: HostArray) -> None:
+    """Turn a list, best first, into a heap."""
+    for i in range(len(scores) // 2):
+        j = len(scores) - 1 - i
+        scores[i], scores[j], slots[i], slots[j] = scores[j], scores[i], slots[j], slots[i]
+
+
+@routine
 def push_row(scores: HostArray, slots: HostArray, row: HostArray, first: int) -> None:
     """Offer `row[i]` as slot `first + i`. The row is padded with NaN to a multiple of 64."""
-    bound = kth_bound(row, len(scores)) if scores[0] == INFINITY else INFINITY
     for at in range(0, len(row), 64):
-        hits = at_most(load(row, at, 64), min(bound, item(scores, 0)))
+        hits = at_most(load(row, at, 64), item(scores, 0))
         while hits:
             i = at + first_bit(hits)
             push(scores, slots, item(row, i), first + i, NO_IDS)

@@ -20,10 +20,9 @@ def nearest_rows(
     stride = min(len(panels), _BLOCK_PANELS) * PANEL
     most = min(len(x), _BLOCK_ROWS)
     block = scratch(most * stride, np.float32).reshape(most, stride)
+    spare = scratch(stride, np.int32)
     for begin in range(0, len(x), _BLOCK_ROWS):
         rows = x[begin : begin + _BLOCK_ROWS]
-        for i in range(begin, begin + len(rows)):
-            heap.clear(scores[i], numbers[i])
         for first in range(0, len(panels), _BLOCK_PANELS):
             part = panels[first : first + _BLOCK_PANELS]
             if product:
@@ -31,10 +30,16 @@ def nearest_rows(
             else:
                 distances(rows, part, block)
             for i in range(len(rows)):
+                best, places = scores[begin + i], numbers[begin + i]
                 row = block[i][: len(part) * PANEL]
-                heap.push_row(scores[begin + i], numbers[begin + i], row, first * PANEL)
-        for i in range(begin, begin + len(rows)):
-            heap.sort(scores[i], numbers[i], heap.NO_IDS)
+                if first == 0:
+                    heap.select(best, places, row, spare)
+                    continue
+                if first == _BLOCK_PANELS:
+                    heap.reverse(best, places)
+                heap.push_row(best, places, row, first * PANEL)
+                if first + _BLOCK_PANELS >= len(panels):
+                    heap.sort(best, places, heap.NO_IDS)
 
 
 @kernel

@@ -44,9 +44,8 @@ class CudaBackend:
         except Exception as error:
             raise discovery.cannot_launch(ordinal, error) from error
 
-    def costs(self, model: Model) -> Costs:
+    def costs(self, m: int, dsub: int, nbits: int) -> Costs:
         """Estimates for an H100 (docs/gpu.md), scaled by the device's size. None is measured."""
-        m, _, dsub = model.codebooks.shape
         layout = planning.halves(m, dsub)
         padding = layout.width / (m * dsub)
         slower = _H100_MULTIPROCESSORS / self.device.limits.multiprocessors

@@ -1,0 +1,78 @@
+"""Memory and time of adding from a memory map, and how soon a new process answers.
+
+python bench/footprint.py sift [--data DIR] [--times 10]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import ivfpq
+from bench import datasets
+from ivfpq.benchmark.timing import timed
+
+FIRST_QUERY = "import sys, ivfpq; i = ivfpq.load(sys.argv[1], device='cpu'); i.search([1] * i.dim)"
+FIRST_BUILD = """
+import ivfpq, numpy as np
+x = np.random.default_rng(0).random((2000, 16))
+i = ivfpq.build(x, device='cpu')
+for plan in ('fused', 'gemm'):
+    i.search(x, plan=plan)
+"""
+
+
+def adding(trained: ivfpq.Index, x: np.ndarray) -> None:
+    """Memory is what Python and NumPy allocate; the map's own pages are the system's to drop."""
+    index = trained.empty_like()
+    tracemalloc.start()
+    seconds = timed(partial(index.add, x))[1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(
+        f"add {len(x):,}: {seconds:.1f} s, index {index.nbytes / 1e6:.0f} MB, "
+        f"peak {(peak - index.nbytes) / 1e6:.0f} MB beyond it"
+    )
+
+
+def process_seconds(script: str, *args: str, **environment: str) -> float:
+    command, root = [sys.executable, "-c", script, *args], Path(__file__).resolve().parents[1]
+    run = partial(subprocess.run, command, check=True, cwd=root, env=os.environ | environment)
+    return timed(run)[1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    datasets.add_arguments(parser)
+    parser.add_argument("--times", type=int, default=10, help="copies of the set in the large map")
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        data = datasets.load(name, arguments.data)
+        index, (rows, dim) = (
+            ivfpq.build(data.base, metric=data.metric, device="cpu"),
+            data.base.shape,
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            x = np.memmap(f"{folder}/x", data.base.dtype, "w+", shape=(arguments.times, rows, dim))
+            x[:] = data.base
+            adding(index, x[0])
+            adding(index, x.reshape(-1, dim))
+            index.save(path := f"{folder}/index")
+            print(f"file: {os.path.getsize(path) / rows:.1f} bytes a vector")
+            cache = {"NUMBA_CACHE_DIR": f"{folder}/cache"}
+            print(f"first ever build and search: {process_seconds(FIRST_BUILD, **cache):.1f} s")
+            print(
+                f"next process, load and query: {process_seconds(FIRST_QUERY, path, **cache):.2f} s"
+            )
+
+
+if __name__ == "__main__":
+    main()
