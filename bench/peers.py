@@ -168,7 +168,8 @@ def parse(words: list[str] | None) -> argparse.Namespace:
 def main(words: list[str] | None = None) -> None:
     arguments = parse(words)
     console = Console(markup=False, highlight=False, width=110)
-    about = machine.describe("cpu", ("faiss-cpu", "scann"))
+    packages = {rival.package for name in arguments.names for rival in RIVALS[name]}
+    about = machine.describe("cpu", tuple(sorted(packages)))
     for name in arguments.names:
         data = datasets.load(name, arguments.data)
         if arguments.prepare is not None:

@@ -11,6 +11,7 @@ from ivfpq.backends.types import MAX_MAGNITUDE, Array, HostArray
 from ivfpq.checks import INT64_MAX
 
 CHUNK_BYTES = 32 << 20
+_SINGLE_READS = 4096
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 
@@ -97,7 +98,8 @@ class Vectors:
         if isinstance(self.data, np.ndarray):
             return Vectors(self.data[rows], self.name).chunk(0, len(rows), "cpu")
         out = np.empty((len(rows), self.dim), np.float32)
-        for begin, end in self.spans():
+        few = len(rows) <= min(_SINGLE_READS, self.rows // 64)  # cheaper read one by one
+        for begin, end in ((row, row + 1) for row in rows.tolist()) if few else self.spans():
             a, b = np.searchsorted(rows, (begin, end))
             if a < b:
                 first = int(rows[a])

@@ -42,18 +42,7 @@ def build(
     index = Index(vectors.dim, **index_options)
     ids = np.arange(vectors.rows) if ids is None else checked_ids(ids, vectors.rows)
     attributes.checked(attrs, vectors.rows)  # before the long work
-    wishes = choice.Wishes(
-        _USUAL_RECALL if recall is None else checked_recall(recall),
-        min(integer("k", k, 1, INT32_MAX), vectors.rows - 1),
-        math.inf
-        if max_bytes_per_vector is None
-        else real("max_bytes_per_vector", max_bytes_per_vector),
-        {
-            name
-            for name, value in index_options.items()
-            if value is not None or name not in ("nlist", "m")
-        },
-    )
+    wishes = _wishes(recall, k, max_bytes_per_vector, index_options, vectors.rows)
     choice.check_budget(index._options, wishes)
     if (recall is None and max_bytes_per_vector is None) or wishes.k < 1:
         index.train(vectors.data, progress=progress)
@@ -64,13 +53,22 @@ def build(
     state = index._trained("be tuned").borrowed()
     report = index._tune(state, _by_id(truth, ids), wishes.recall, wishes.k)
     if recall is not None and report.recall < recall:
-        within = (
-            "these options" if max_bytes_per_vector is None else f"{wishes.budget:g} bytes a vector"
-        )
-        message = f"Recall {recall} is out of reach with {within}. {report.advice}"
-        message += "" if max_bytes_per_vector is None else " That takes a larger budget."
+        message = f"Recall {recall} is out of reach with these options. {report.advice}"
+        if max_bytes_per_vector is not None:
+            message = message.replace("these options", f"{wishes.budget:g} bytes a vector")
+            message += " That takes a larger budget."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return index
+
+
+def _wishes(recall: Any, k: Any, budget: Any, options: dict[str, Any], rows: int) -> choice.Wishes:
+    left_open = {name for name in ("nlist", "m") if options.get(name) is None}
+    return choice.Wishes(
+        _USUAL_RECALL if recall is None else checked_recall(recall),
+        min(integer("k", k, 1, INT32_MAX), rows - 1),
+        math.inf if budget is None else real("max_bytes_per_vector", budget),
+        options.keys() - left_open,
+    )
 
 
 def _choose_and_train(

@@ -57,6 +57,12 @@ def test_every_kind_gives_the_float32_result(device, kind):
     np.testing.assert_array_equal(host(found), usual.search(X[:9]))
 
 
+@pytest.mark.parametrize("rows", [[7, 299], range(0, 300, 3)], ids=["few", "many"])
+def test_sampling_rows_of_a_device_array(rows):
+    found = arrays.Vectors(on("cuda", X), "x").take(np.array(rows))
+    np.testing.assert_array_equal(found, X[rows])
+
+
 @pytest.mark.parametrize("kind", ["torch", "cupy"])
 def test_training_and_queries_in_several_chunks(device, kind, monkeypatch):
     usual = ivfpq.build(X[:64], nlist=2, m=2, device=device)

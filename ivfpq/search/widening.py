@@ -27,7 +27,8 @@ def groups(
         yield np.arange(len(queries)), nlist
         return
     counts = np.sum([table.live_counts for table in selected.tables], axis=0)
-    reach = min(nlist, math.ceil(4 * nlist * wanted / selected.size))
+    even = nlist * wanted / selected.size  # the lists that it takes if matches lie everywhere
+    reach = min(nlist, math.ceil(4 * even))
     needed, size = np.empty(len(queries), np.int64), 1 + _PROBES // reach
     for at in range(0, len(queries), size):
         try:
@@ -36,7 +37,9 @@ def groups(
             raise BadRowError(at + error.row) from None
         short = (np.cumsum(counts[probes], axis=1) < wanted).sum(axis=1)
         needed[at : at + size] = np.where(short < reach, short + 1, nlist)
-    steps = np.ceil(np.log(np.maximum(needed / nprobe, 1)) / math.log(_STEP))
+    # The further off its matches lie, the less the order of their lists says about them.
+    widened = needed * np.maximum(needed / even, 1)
+    steps = np.ceil(np.log(np.maximum(widened / nprobe, 1)) / math.log(_STEP))
     levels = np.minimum(np.ceil(nprobe * _STEP**steps), nlist)
     for level in np.unique(levels):
         yield np.flatnonzero(levels == level), int(level)

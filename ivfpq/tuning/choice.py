@@ -58,7 +58,8 @@ def with_nlist(backend: Backend, options: Options, wishes: Wishes, rows: int) ->
     A recall takes about as many probes as the square root of the number of lists. The default
     stands unless another is clearly faster, since training grows with `nlist` too.
     """
-    assert options.nlist is not None and options.m is not None
+    assert options.nlist is not None
+    assert options.m is not None
     usual, code_bytes = options.nlist, -(-options.m * options.nbits // 8)
     costs = backend.costs(code_bytes, -(-options.dim // code_bytes), options.nbits)
 
@@ -97,9 +98,9 @@ def choose(
         most = pool.places.shape[1] if shape.refine else wishes.k
         size = refine_rows.row_bytes(shape.refine, x.dim) if shape.refine else 0
         work = Workload(1, x.dim, state.quantizer.code_bytes, state.nlist, x.rows, 1, most, size)
-        # With a refine copy, tuning can make up a shortfall; without one there must be a margin.
+        margin = not shape.refine  # with a refine copy, tuning can make up a shortfall
         bests = [
-            cheapest(found, wishes.recall, work._replace(queries=n), state.costs, not shape.refine)
+            cheapest(found, wishes.recall, work._replace(queries=n), state.costs, margin)
             for n in _BATCHES
         ]
         if None in bests:

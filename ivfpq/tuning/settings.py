@@ -5,7 +5,9 @@ at both ranks predicts the recall of every setting; real searches then settle th
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +48,11 @@ class Ranks(NamedTuple):
 
     probe: HostArray
     code: HostArray
+
+
+class _Setting(NamedTuple):
+    nprobe: int
+    candidates: int
 
 
 def assured(shares: HostArray) -> float:
@@ -89,53 +96,62 @@ def cheapest(
 
 
 def tune(state: State, truth: Truth, wanted: float, k: int) -> TuneReport:
-    target = min(wanted, _CERTAIN)
-    true_ids, refined = truth.ids[:, :k], state.options.refine is not None
+    target, true_ids = min(wanted, _CERTAIN), truth.ids[:, :k]
 
-    def shares(nprobe: int, candidates: int) -> HostArray:
+    @cache
+    def shares(setting: _Setting) -> HostArray:
         # One more of each, so that the query itself takes no neighbour's place.
-        found = search_rows(
-            state, truth.queries, Settings(k + 1, nprobe, (candidates + 1) / (k + 1))
-        )
+        settings = Settings(k + 1, setting.nprobe, (setting.candidates + 1) / (k + 1))
+        found = search_rows(state, truth.queries, settings)
         return hits(without_own(found.ids, truth.own), true_ids) / k
 
-    most = min(max(MAX_SELECT // 4, 16 * k), max(state.size, k)) if refined else k
+    refine = state.tables[0].columns.get("refine")
+    most = min(max(MAX_SELECT // 4, 16 * k), state.size) if refine else k
     ranks = _ranks(state, truth, true_ids, target, most)
-    size = state.tables[0].columns["refine"].slot_bytes if refined else 0
     shape = (state.options.dim, state.quantizer.code_bytes, state.nlist, state.size)
-    work = plans.Workload(_BATCH, *shape, 1, most, size)
+    work = plans.Workload(_BATCH, *shape, 1, most, refine.slot_bytes if refine else 0)
     best = cheapest(ranks, target, work, state.costs)
-    limit = min(16 * most, max(state.size, k)) if refined else k
-    nprobe, candidates = best[1:] if best else (int(ranks.probe.max()) + 1, most)
-    found, growth = shares(nprobe, candidates), _STEP
-    while assured(found) < target and (nprobe < state.nlist or candidates < limit):
-        nprobe = min(state.nlist, math.ceil(nprobe * growth))
-        candidates = min(limit, math.ceil(candidates * growth))
-        found, growth = shares(nprobe, candidates), growth**2
-    reached = assured(found) >= target
+    setting = _Setting(*best[1:]) if best else _Setting(int(ranks.probe.max()) + 1, most)
+    widest = _Setting(state.nlist, min(16 * most, state.size) if refine else k)
+    setting = _grown(setting, widest, lambda s: assured(shares(s)) >= target)
+    reached = assured(shares(setting)) >= target
     # Where only the margin is missing, the queries are too few to justify anything cheaper.
-    enough = target if found.mean() >= target else assured(found) - _NEAR_BEST
-    for shrink in (_STEP,) if best and reached else (4, 2, _STEP**2):
-        for trims_candidates in (False,) if best and reached else (False, True):
-            while True:
-                trial = (max(1, int(nprobe / shrink)), candidates)
-                trial = (nprobe, max(k, int(candidates / shrink))) if trims_candidates else trial
-                if trial == (nprobe, candidates) or assured(fewer := shares(*trial)) < enough:
-                    break
-                (nprobe, candidates), found = trial, fewer
-    recall, probing = float(found.mean()), float((ranks.probe >= nprobe).mean())
-    report = TuneReport(
-        recall, reached, "", nprobe, candidates / k, probing, max(0.0, 1 - recall - probing)
-    )
+    enough = target if shares(setting).mean() >= target else assured(shares(setting)) - _NEAR_BEST
+    for step in (_STEP,) if best and reached else (4, 2, _STEP**2):
+        setting = _trimmed(setting, step, k, lambda s: assured(shares(s)) >= enough)
+    recall, probing = float(shares(setting).mean()), float((ranks.probe >= setting.nprobe).mean())
+    losses = (probing, max(0.0, 1 - recall - probing))
+    report = TuneReport(recall, reached, "", setting.nprobe, setting.candidates / k, *losses)
     return replace(report, advice=_advice(state, report, wanted, k))
+
+
+def _grown(setting: _Setting, widest: _Setting, serves: Callable[[_Setting], bool]) -> _Setting:
+    growth = _STEP
+    while setting != widest and not serves(setting):
+        pairs = zip(setting, widest, strict=True)
+        setting = _Setting(*(min(most, math.ceil(value * growth)) for value, most in pairs))
+        growth **= 2
+    return setting
+
+
+def _trimmed(
+    setting: _Setting, step: float, k: int, serves: Callable[[_Setting], bool]
+) -> _Setting:
+    """With the lists, and then the candidates, divided by `step` for as long as that serves."""
+    for name, least in (("nprobe", 1), ("candidates", k)):
+        while getattr(setting, name) > least:
+            fewer = setting._replace(**{name: max(least, int(getattr(setting, name) / step))})
+            if not serves(fewer):
+                break
+            setting = fewer
+    return setting
 
 
 def _ranks(state: State, truth: Truth, true_ids: HostArray, target: float, most: int) -> Ranks:
     labels = rows.labels(rows.locate(state, true_ids.ravel()), true_ids.size)
     probe = probe_ranks(state, truth.queries, labels.reshape(true_ids.shape))
     wide = int(np.quantile(probe, 1 - (1 - target) / 8, method="higher")) + 1
-    codes_only = state.unrefined()
-    ids = search_rows(codes_only, truth.queries, Settings(most + 1, wide, 1.0)).ids
+    ids = search_rows(state.unrefined(), truth.queries, Settings(most + 1, wide, 1.0)).ids
     return Ranks(probe, positions(without_own(ids, truth.own), true_ids, most))
 
 

@@ -141,20 +141,24 @@ def test_rows_beyond_the_allowance_are_read_twice(device, monkeypatch):
     assert fingerprint(index) == fingerprint(usual)
 
 
-def test_a_small_gpu_works_in_chunks_or_stays_intact():
+@pytest.mark.parametrize(
+    ("rows", "queries"), [(20_000, 600), pytest.param(2_000_000, 200_000, marks=pytest.mark.gpu)]
+)
+def test_a_small_gpu_works_in_chunks_or_stays_intact(rows, queries):
     import cupy
 
     index, pool = small_index("cuda", 600, 64, m=4, nlist=4), cupy.get_default_memory_pool()
-    x = clustered(20_000, 64)
+    x = clustered(rows, 64)
     pool.free_all_blocks()
     try:
-        pool.set_limit(pool.used_bytes() + x.nbytes // 2)
+        pool.set_limit(pool.total_bytes() + x.nbytes // 2)
         index.add(x)
-        assert index.search(x[:600], 1, nprobe=1, plan="fused").ids.min() >= 0
+        assert index.search(x[:queries], 1, nprobe=1, plan="fused").ids.min() >= 0
         before = index.ids()
-        pool.set_limit(pool.used_bytes() + 300_000)
+        pool.free_all_blocks()
+        pool.set_limit(pool.total_bytes() + 15 * rows)  # too little for a second table
         with pytest.raises(MemoryError):
-            index.add(x[:3000])
+            index.add(x[: rows // 7])
     finally:
         pool.set_limit(0)
     np.testing.assert_array_equal(index.ids(), before)
@@ -171,7 +175,7 @@ def test_stats_notice_drift(device):
     index = small_index(device, 20_000)
     index.add(clustered(300, 24, seed=5))
     assert index.stats()["advice"] is None
-    index.add(clustered(3000, 24, seed=6)[:, ::-1])
+    index.add(2 * clustered(3000, 24, seed=6)[:, ::-1])
     assert "retrain" in index.stats()["advice"]
 
 

@@ -17,7 +17,7 @@ from ivfpq.backends.cpu.gen_adc import by_dimension, fill_table
 from ivfpq.backends.cpu.jit import allocating, inline, kernel, routine, scratch
 from ivfpq.backends.cpu.prepare import COSINE, IP
 from ivfpq.backends.cpu.probe import Batch, Coarse, probe_rows
-from ivfpq.backends.cpu.refine import finish_rows
+from ivfpq.backends.cpu.refine import finish
 from ivfpq.backends.cpu.scan_pq_codes import sum_entries
 from ivfpq.backends.cpu.simd import (
     Vector,
@@ -261,5 +261,5 @@ def search(
     if lists < batch.probes.shape[1]:
         return -1
     heaps = (batch.best, batch.places)
-    padded = finish_rows(coarse.mapping, slots, queries, *heaps, keep_slots, distances, ids)
+    padded = finish(coarse.mapping, slots, queries, *heaps, keep_slots, distances, ids)
     return PADDED if padded else -1

@@ -6,7 +6,7 @@ import numpy as np
 
 from ivfpq import pool
 from ivfpq.backends.cpu import heap
-from ivfpq.backends.cpu.jit import allocating, frozen, inline, kernel, routine, scratch
+from ivfpq.backends.cpu.jit import frozen, inline, kernel, routine, scratch
 from ivfpq.backends.cpu.prepare import L2, Mapping, standardise
 from ivfpq.backends.cpu.simd import item, prefetch
 from ivfpq.backends.cpu.slots import FLOAT32, INT8, NO_LISTS, NO_REFINE, Slots
@@ -65,8 +65,8 @@ def _rescore(
             heap.push(scores, slots, -score if product else score, slot, table.ids)
 
 
-@allocating
-def finish_rows(
+@kernel
+def finish(
     mapping: Mapping,
     table: Slots,
     queries: HostArray,
@@ -92,20 +92,6 @@ def finish_rows(
             distances[i, rank] = best[rank] * to_distance
             ids[i, rank] = slot if keep_slots or slot < 0 else table.ids[slot]
     return padded
-
-
-@kernel
-def finish(
-    mapping: Mapping,
-    table: Slots,
-    queries: HostArray,
-    scores: HostArray,
-    slots: HostArray,
-    keep_slots: bool,
-    distances: HostArray,
-    ids: HostArray,
-) -> bool:
-    return finish_rows(mapping, table, queries, scores, slots, keep_slots, distances, ids)
 
 
 def refine_gathered(
