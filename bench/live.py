@@ -133,7 +133,7 @@ def main() -> None:
     for name in arguments.names:
         data = datasets.load(name, arguments.data)
         filters(data, arguments.data) if name == "wordnet" else updates(data)
-    print(machine.describe("cpu", ("faiss-cpu",)))
+    print(machine.line(machine.describe("cpu", ("faiss-cpu",))))
 
 
 if __name__ == "__main__":

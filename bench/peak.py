@@ -91,7 +91,7 @@ def main() -> None:
     for name, calls in cases.items():
         ours, best = map(min, interleave([lambda c=c: timed(c)[1] for c in calls], 9))
         print(f"{name}: {best / ours:.0%} of a peak of {6 * STEPS / best / 1e6:,.0f} M vectors/s")
-    print(machine.describe())
+    print(machine.line(machine.describe()))
 
 
 if __name__ == "__main__":

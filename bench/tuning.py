@@ -73,7 +73,7 @@ def main() -> None:
         warm = ivfpq.build(data.base[:2000], recall=0.9, device="cpu")  # compiles, untimed
         warm.search(data.queries[:9], plan="gemm")
         run(data, arguments.grid)
-    print(machine.describe())
+    print(machine.line(machine.describe()))
 
 
 if __name__ == "__main__":

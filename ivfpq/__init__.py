@@ -30,6 +30,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sklearn":  # needs an optional library, so it is imported on first use
-        return importlib.import_module("ivfpq.sklearn")
+    if name in ("distributed", "sklearn"):  # each needs an optional library
+        return importlib.import_module(f"ivfpq.{name}")
     raise AttributeError(f"module 'ivfpq' has no attribute {name!r}")

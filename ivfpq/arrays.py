@@ -53,10 +53,10 @@ def as_ids(ids: Any, name: str = "ids") -> HostArray:
 class Vectors:
     """A checked matrix of the caller's, never modified and never converted whole."""
 
-    __slots__ = ("data", "dim", "name", "rows", "single")
+    __slots__ = ("data", "dim", "first", "name", "rows", "single")
 
-    def __init__(self, data: Any, name: str, dim: int | None = None) -> None:
-        """With `dim` known, a 1-D array is a single vector."""
+    def __init__(self, data: Any, name: str, dim: int | None = None, first: int = 0) -> None:
+        """With `dim` known, a 1-D array is a single vector. Messages count rows from `first`."""
         if type(data) is not np.ndarray or data.dtype.kind not in "fiu":
             data = _sliceable(data, name)
         self.single = len(data.shape) == 1 and dim is not None and data.shape[0] > 0
@@ -68,7 +68,7 @@ class Vectors:
             raise ValueError(
                 f"{name} has shape {tuple(data.shape)}; it must be 2-D, with a vector in each row."
             )
-        self.data, self.name = data, name
+        self.data, self.name, self.first = data, name, first
         self.rows, self.dim = int(data.shape[0]), int(data.shape[1])
         if dim is not None and self.dim != dim:
             fix = "Transpose it." if self.rows == dim else "Use vectors from the same source."
@@ -137,7 +137,8 @@ class Vectors:
                 "times the data's usual size"
             )
         return ValueError(
-            f"row {row} of {self.name} {fault}; nothing was changed. Drop or repair the row."
+            f"row {self.first + row} of {self.name} {fault}; nothing was changed. "
+            "Drop or repair the row."
         )
 
 

@@ -69,6 +69,22 @@ class SearchDefaults(NamedTuple):
         nprobe = None if nprobe is None else integer("nprobe", nprobe, 1)
         return cls(nprobe, checked_refine_factor(refine_factor))
 
+    def probes(self, options: Options, given: int | None) -> int:
+        assert options.nlist is not None
+        nprobe = self.nprobe if given is None else integer("nprobe", given, 1)
+        return default_nprobe(options.nlist) if nprobe is None else min(nprobe, options.nlist)
+
+    def factor(self, options: Options, given: float | None) -> float:
+        factor = self.refine_factor if given is None else checked_refine_factor(given)
+        if options.refine:
+            return factor
+        if given not in (None, 1):
+            raise ValueError(
+                f"refine_factor is {given}, but the index has no refine copy to re-rank with. "
+                "Leave it out, or build with refine='int8'."
+            )
+        return 1.0
+
 
 def checked_refine_factor(value: Any) -> float:
     if not 1 <= real("refine_factor", value) <= INT32_MAX:

@@ -12,8 +12,8 @@ import numpy as np
 from ivfpq import backends
 from ivfpq.arrays import Vectors, as_ids
 from ivfpq.backends.types import HostArray
-from ivfpq.checks import INT32_MAX, INT64_MAX, checked_recall, integer, one_of, real
-from ivfpq.config import PLANS, Options, SearchDefaults, checked_refine_factor, default_nprobe
+from ivfpq.checks import INT64_MAX, checked_recall, integer, real
+from ivfpq.config import Options, SearchDefaults, default_nprobe
 from ivfpq.filters.expressions import Condition
 from ivfpq.filters.selection import select
 from ivfpq.io import index_file
@@ -23,6 +23,7 @@ from ivfpq.quantizer import Quantizer
 from ivfpq.search import searching
 from ivfpq.search.ranges import RangeResult, range_search
 from ivfpq.search.searching import SearchResult, Settings
+from ivfpq.search.widening import matches_in
 from ivfpq.storage import adding, attributes, changing, rows
 from ivfpq.storage.drift import Drift, training_error
 from ivfpq.storage.state import State
@@ -215,18 +216,13 @@ class Index:
             plan: "auto", "staged", "fused" or "gemm". It changes the speed, not the answer.
         """
         state = self._trained("search")
-        settings = Settings(
-            integer("k", k, 1, INT32_MAX),
-            self._probes(state, nprobe),
-            self._factor(refine_factor),
-            None if total_limit is None else integer("total_limit", total_limit, 0),
-            one_of("plan", plan, PLANS),
+        settings = Settings.checked(
+            state.options, self._defaults, k, nprobe, refine_factor, total_limit, plan
         )
-        settings.check_plan()
         queries = Vectors(q, "q", state.options.dim)
         # A budget of codes must mean the same on every call, so its matches are never gathered.
         eligible = select(state, where, allow, queries.rows if total_limit is None else 0)
-        return searching.search(eligible, state.size, queries, settings)
+        return searching.search(eligible, matches_in(eligible, state), queries, settings)
 
     def range_search(
         self,
@@ -244,7 +240,8 @@ class Index:
         state = self._trained("search")
         queries, radius = Vectors(q, "q", self.dim), real("radius", radius)
         eligible = select(state, where, allow, queries.rows)
-        return range_search(eligible, state.size, queries, radius, self._probes(state, nprobe))
+        nprobe = self._defaults.probes(state.options, nprobe)
+        return range_search(eligible, matches_in(eligible, state), queries, radius, nprobe)
 
     def tune(
         self,
@@ -273,22 +270,6 @@ class Index:
         self._defaults = SearchDefaults(report.nprobe, report.refine_factor)
         return report
 
-    def _probes(self, state: State, nprobe: int | None) -> int:
-        nlist = state.nlist
-        nprobe = self._defaults.nprobe if nprobe is None else integer("nprobe", nprobe, 1)
-        return default_nprobe(nlist) if nprobe is None else min(nprobe, nlist)
-
-    def _factor(self, given: float | None) -> float:
-        factor = self._defaults.refine_factor if given is None else checked_refine_factor(given)
-        if self._options.refine:
-            return factor
-        if given not in (None, 1):
-            raise ValueError(
-                f"refine_factor is {given}, but the index has no refine copy to re-rank with. "
-                "Leave it out, or build with refine='int8'."
-            )
-        return 1.0
-
     @property
     def nprobe(self) -> int | None:
         """The lists that a search scans by default. Settable, and saved."""
@@ -301,11 +282,12 @@ class Index:
     @property
     def refine_factor(self) -> float:
         """Candidates re-ranked for each result by default; 1 with no refine copy. Settable."""
-        return self._factor(None)
+        return self._defaults.factor(self._options, None)
 
     @refine_factor.setter
     def refine_factor(self, value: float) -> None:
-        self._defaults = self._defaults._replace(refine_factor=self._factor(value))
+        factor = self._defaults.factor(self._options, value)
+        self._defaults = self._defaults._replace(refine_factor=factor)
 
     # Storing
 

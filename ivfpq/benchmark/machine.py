@@ -23,6 +23,10 @@ def describe(device: str = "cpu", packages: tuple[str, ...] = ()) -> dict[str, s
     return found if device == "cpu" else found | cuda.describe(backends.select(device))
 
 
+def line(about: dict[str, str]) -> str:
+    return ", ".join(f"{label} {text}" for label, text in about.items())
+
+
 def _processor() -> str:
     # On Linux, platform.processor() gives only the architecture.
     info = Path("/proc/cpuinfo")

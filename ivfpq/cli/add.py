@@ -7,8 +7,8 @@ from typer import Option
 
 from ivfpq.arrays import as_ids
 from ivfpq.cli import files, options
-from ivfpq.cli.locking import locked
 from ivfpq.cli.terminal import counted, say, show
+from ivfpq.io.locking import locked
 from ivfpq.io.vectors.records import Request
 
 
@@ -33,7 +33,7 @@ def add(
       ivfpq add docs.ivfpq new.parquet
       ivfpq add docs.ivfpq edited.parquet --upsert
     """
-    with locked(index_file):
+    with locked(index_file, say):
         index = files.load_index(index_file, device)
         request = Request(column, id_column, None, header, decimal, files.attribute_types(index))
         x, rows = files.load_rows(vectors, request, attrs)

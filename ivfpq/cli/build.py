@@ -8,8 +8,8 @@ from typer import Option
 import ivfpq
 from ivfpq.cli import files, options
 from ivfpq.cli.info import facts
-from ivfpq.cli.locking import locked_if_present
 from ivfpq.cli.terminal import counted, say, show
+from ivfpq.io.locking import locked_if_present
 from ivfpq.io.vectors.records import Request
 
 
@@ -63,7 +63,7 @@ def build(
         device=device,
         **options.index_options(nlist=nlist, m=m, nbits=nbits, rotation=rotation, refine=refine),
     )
-    with locked_if_present(output):
+    with locked_if_present(output, say):
         index.save(output)
     say(
         f"wrote {output}: {counted(len(index), 'vector')} of {index.dim:,} dimensions, "

@@ -7,9 +7,9 @@ from typer import Argument
 
 import ivfpq
 from ivfpq.cli import files
-from ivfpq.cli.locking import locked_if_present
 from ivfpq.cli.terminal import counted, say
 from ivfpq.io.container import is_index
+from ivfpq.io.locking import locked_if_present
 
 
 def convert(
@@ -35,7 +35,7 @@ def convert(
             f"format that its name says. End it with {'.faiss' if ours else '.ivfpq'}."
         )
     index = (ivfpq.load if ours else ivfpq.load_faiss)(source, device="cpu")
-    with locked_if_present(target):
+    with locked_if_present(target, say):
         (index.save_faiss if ours else index.save)(target)
     say(f"wrote {target} for {'FAISS' if ours else 'ivfpq'}: {counted(len(index), 'vector')}")
     if names := files.attribute_types(index):

@@ -11,8 +11,8 @@ from ivfpq.arrays import as_ids
 from ivfpq.backends.types import HostArray
 from ivfpq.checks import integer
 from ivfpq.cli import files, options
-from ivfpq.cli.locking import locked
 from ivfpq.cli.terminal import counted, say, show
+from ivfpq.io.locking import locked
 from ivfpq.io.vectors.reading import read_ids
 from ivfpq.io.vectors.records import Request
 
@@ -39,7 +39,7 @@ def remove(
     """
     request = Request(id_column=id_column, header=header)
     wanted = np.unique(np.concatenate([_ids(given, request) for given in ids]))
-    with locked(index_file):
+    with locked(index_file, say):
         index = files.load_index(index_file, "cpu")
         removed = index.remove(wanted)
         if removed:

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ivfpq.cli import files, options
-from ivfpq.cli.locking import locked
 from ivfpq.cli.terminal import say, show
+from ivfpq.io.locking import locked
 from ivfpq.io.vectors.records import Request
 
 
@@ -46,7 +46,7 @@ def tune(
       ivfpq tune sift.ivfpq query.fvecs --truth groundtruth.ivecs
     """
     request = Request(column, id_column, header=header, decimal=decimal)
-    with locked(index_file):
+    with locked(index_file, say):
         index = files.load_index(index_file, device)
         if not (index.refine or vectors or truth):
             raise ValueError(

@@ -47,6 +47,12 @@ def is_index(path: PathLike) -> bool:
         return _has_signature(file.read(_CRC.start))
 
 
+def checksum(path: PathLike) -> str:
+    """What the header states as its own checksum, which covers those of all the tensors."""
+    with open(path, "rb") as file:
+        return file.read(_CRC.stop)[_CRC].decode("latin-1")
+
+
 def write(file: BinaryIO, settings: Mapping[str, Any], given: Mapping[str, Tensor]) -> None:
     tensors = {}
     for name, tensor in given.items():

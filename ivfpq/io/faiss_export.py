@@ -84,7 +84,7 @@ def _write_training(
 
 
 def _write_lists(file: BinaryIO, state: State) -> None:
-    counts = _counts(state)
+    counts = state.live_counts
     write_numbers(file, "4sQQ4s", b"ilar", len(counts), state.quantizer.code_bytes, b"full")
     write_vector(file, counts, np.uint64)
     written = 0
@@ -97,12 +97,8 @@ def _write_lists(file: BinaryIO, state: State) -> None:
 
 def _by_list(state: State, name: str) -> Iterator[HostArray]:
     """A column's values in each list that has any."""
-    ends, done = np.unique(np.cumsum(_counts(state))), 0
+    ends, done = np.unique(np.cumsum(state.live_counts)), 0
     for chunk in column_chunks(state.tables, name):  # of whole lists
         if len(chunk):
             yield from np.split(chunk, ends[(ends > done) & (ends < done + len(chunk))] - done)
             done += len(chunk)
-
-
-def _counts(state: State) -> HostArray:
-    return np.sum([table.live_counts for table in state.tables], axis=0)

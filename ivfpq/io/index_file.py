@@ -41,7 +41,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
         settings["trained"]["attributes"] = {name: a.kind for name, a in state.schema.items()}
         arrays = {"centroids": q.centroids, "codebooks": q.codebooks, "mean": q.mean}
         arrays |= {} if q.rotation is None else {"rotation": q.rotation}
-        arrays["counts"] = np.sum([table.live_counts for table in state.tables], axis=0)
+        arrays["counts"] = state.live_counts
         tensors = {name: Tensor.of(array) for name, array in arrays.items()}
         for name, column in sorted(state.tables[0].columns.items()):
             chunks = column_chunks(state.tables, name)

@@ -29,8 +29,10 @@ class RangeResult(NamedTuple):
 Hits = tuple[HostArray, HostArray, HostArray]  # query numbers, distances and ids
 
 
-def range_search(state: State, whole: int, q: Vectors, radius: float, nprobe: int) -> RangeResult:
-    """`state` may be a selection from an index of `whole` vectors."""
+def range_search(
+    state: State, matches: widening.Matches | None, q: Vectors, radius: float, nprobe: int
+) -> RangeResult:
+    """With `matches`, `state` is what a filter selected."""
     parts: list[Hits] = [(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.int64))]
     error = _code_error(state)
     for begin, end in q.spans():
@@ -40,9 +42,7 @@ def range_search(state: State, whole: int, q: Vectors, radius: float, nprobe: in
         except BadRowError as bad:
             raise q.refusal(begin + bad.row) from None
         everyone = [(np.arange(len(x)), nprobe)]
-        for group, probes in (
-            widening.groups(state, whole, x, nprobe) if state.size < whole else everyone
-        ):
+        for group, probes in widening.groups(state, matches, x, nprobe) if matches else everyone:
             for owners, distances, ids in _within(state, x[group], radius, error, probes):
                 parts.append((begin + group[owners], distances, ids))
     owners, distances, ids = (np.concatenate(column) for column in zip(*parts, strict=True))

@@ -8,9 +8,12 @@ import numpy as np
 
 from ivfpq.arrays import Vectors, to_host
 from ivfpq.backends.types import MAX_SELECT, Array, Found, HostArray, Request
+from ivfpq.checks import INT32_MAX, integer, one_of
+from ivfpq.config import PLANS, Options, SearchDefaults
 from ivfpq.errors import BadRowError
 from ivfpq.search import plans, widening
 from ivfpq.search.host_refine import refine_on_host
+from ivfpq.search.widening import Matches
 from ivfpq.storage.state import State
 from ivfpq.storage.table import Table
 
@@ -29,11 +32,37 @@ class Settings(NamedTuple):
     total_limit: int | None = None
     plan: str = "auto"
 
+    @classmethod
+    def checked(
+        cls,
+        options: Options,
+        defaults: SearchDefaults,
+        k: int,
+        nprobe: int | None,
+        refine_factor: float | None,
+        total_limit: int | None,
+        plan: str,
+    ) -> "Settings":
+        settings = cls(
+            integer("k", k, 1, INT32_MAX),
+            defaults.probes(options, nprobe),
+            defaults.factor(options, refine_factor),
+            None if total_limit is None else integer("total_limit", total_limit, 0),
+            one_of("plan", plan, PLANS),
+        )
+        settings._check_plan()
+        return settings
+
+    def share(self, part: int, whole: int) -> "Settings":
+        """For `part` of an index's `whole` vectors, with that share of `total_limit`."""
+        limit = self.total_limit and self.total_limit * part // max(whole, 1)
+        return self._replace(total_limit=limit)
+
     @property
     def candidates(self) -> int:
         return math.ceil(self.k * self.refine_factor - 1e-9)
 
-    def check_plan(self) -> None:
+    def _check_plan(self) -> None:
         if self.plan in ("auto", "staged"):
             return
         if self.total_limit is not None:
@@ -45,14 +74,14 @@ class Settings(NamedTuple):
             )
 
 
-def search(state: State, whole: int, q: Vectors, settings: Settings) -> SearchResult:
-    """`state` may be a selection from an index of `whole` vectors."""
+def search(state: State, matches: Matches | None, q: Vectors, settings: Settings) -> SearchResult:
+    """With `matches`, `state` is what a filter selected."""
     parts = []
     for begin, end in q.spans() if q.rows else [(0, 0)]:
         queries = q.chunk(begin, end, state.backend.name)
         try:
-            if state.size < whole:
-                parts.append(_widened(state, whole, to_host(queries), settings))
+            if matches is not None:
+                parts.append(_widened(state, matches, to_host(queries), settings))
             else:
                 parts.append(search_rows(state, queries, settings))
         except BadRowError as error:
@@ -60,14 +89,14 @@ def search(state: State, whole: int, q: Vectors, settings: Settings) -> SearchRe
     return answer(q, parts)
 
 
-def _widened(state: State, whole: int, queries: HostArray, settings: Settings) -> Found:
+def _widened(state: State, matches: Matches, queries: HostArray, settings: Settings) -> Found:
     if state.options.refine and settings.refine_factor > 1:
         # Matches that lie far off differ less, beside their codes' error, than near neighbours.
         most = max(settings.refine_factor, MAX_SELECT // settings.k)
         settings = settings._replace(refine_factor=min(1.5 * settings.refine_factor, most))
     distances = np.empty((len(queries), settings.k), np.float32)
     ids = np.empty(distances.shape, np.int64)
-    for group, nprobe in widening.groups(state, whole, queries, settings.nprobe):
+    for group, nprobe in widening.groups(state, matches, queries, settings.nprobe):
         found = search_rows(state, queries[group], settings._replace(nprobe=nprobe))
         distances[group], ids[group] = found.distances, found.ids
     return Found(distances, ids, state.size < settings.k)
@@ -110,10 +139,10 @@ def scan(state: State, queries: Array, settings: Settings) -> Found:
     """Search exactly `nprobe` lists."""
     if len(state.tables) == 1:
         return _scan_table(state, state.tables[0], queries, settings)
-    parts = []
-    for table in state.tables:
-        limit = settings.total_limit and settings.total_limit * table.size // max(state.size, 1)
-        parts.append(_scan_table(state, table, queries, settings._replace(total_limit=limit)))
+    parts = [
+        _scan_table(state, table, queries, settings.share(table.size, state.size))
+        for table in state.tables
+    ]
     return merge(state.options.metric, parts, settings.k)
 
 

@@ -6,6 +6,7 @@ and with how far the matches lie from the query. A small set of matches is scann
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,25 +19,41 @@ _STEP = 1.5  # between the values of nprobe that queries are grouped by
 _PROBES = 1 << 22  # held at once
 
 
+class Matches(NamedTuple):
+    """What a filter leaves of an index, all its shards together."""
+
+    counts: HostArray  # in each list
+    whole: int  # the size with no filter
+
+    @classmethod
+    def of(cls, counts: HostArray, whole: int) -> "Matches | None":
+        """None if the filter leaves everything."""
+        return cls(counts, whole) if counts.sum() < whole else None
+
+
+def matches_in(selected: State, state: State) -> Matches | None:
+    return None if selected is state else Matches.of(selected.live_counts, state.size)
+
+
 def groups(
-    selected: State, whole: int, queries: Array, nprobe: int
+    selected: State, matches: Matches, queries: Array, nprobe: int
 ) -> Iterator[tuple[HostArray, int]]:
-    """Query numbers, and the nprobe that they need. `whole` is the size with no filter."""
-    nlist, wanted = selected.nlist, whole * nprobe / selected.nlist
-    if selected.size <= _STEP * wanted:
+    """Query numbers, and the nprobe that they need."""
+    counts, size = matches.counts, int(matches.counts.sum())
+    nlist, wanted = len(counts), matches.whole * nprobe / len(counts)
+    if size <= _STEP * wanted:
         yield np.arange(len(queries)), nlist
         return
-    counts = np.sum([table.live_counts for table in selected.tables], axis=0)
-    even = nlist * wanted / selected.size  # the lists that it takes if matches lie everywhere
+    even = nlist * wanted / size  # the lists that it takes if matches lie everywhere
     reach = min(nlist, math.ceil(4 * even))
-    needed, size = np.empty(len(queries), np.int64), 1 + _PROBES // reach
-    for at in range(0, len(queries), size):
+    needed, step = np.empty(len(queries), np.int64), 1 + _PROBES // reach
+    for at in range(0, len(queries), step):
         try:
-            probes = selected.engine.probe(to_host(queries[at : at + size]), reach)
+            probes = selected.engine.probe(to_host(queries[at : at + step]), reach)
         except BadRowError as error:
             raise BadRowError(at + error.row) from None
         short = (np.cumsum(counts[probes], axis=1) < wanted).sum(axis=1)
-        needed[at : at + size] = np.where(short < reach, short + 1, nlist)
+        needed[at : at + step] = np.where(short < reach, short + 1, nlist)
     # The further off its matches lie, the less the order of their lists says about them.
     widened = needed * np.maximum(needed / even, 1)
     steps = np.ceil(np.log(np.maximum(widened / nprobe, 1)) / math.log(_STEP))

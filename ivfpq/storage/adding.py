@@ -9,7 +9,7 @@ import numpy as np
 from ivfpq import refine_rows
 from ivfpq.arrays import CHUNK_BYTES, Vectors, as_ids
 from ivfpq.backends.types import Array, HostArray
-from ivfpq.checks import INT32_MAX, INT64_MAX
+from ivfpq.checks import INT64_MAX
 from ivfpq.errors import BadRowError
 from ivfpq.progress import bar
 from ivfpq.storage.drift import code_error, sample_rows
@@ -34,12 +34,16 @@ def checked_ids(ids: Any, rows: int) -> HostArray:
     return ids
 
 
+def automatic_ids(first: int, rows: int) -> HostArray:
+    if first + rows > INT64_MAX + 1:
+        raise ValueError(f"id {first - 1} leaves no room for automatic ids; give ids.")
+    return np.arange(first, first + rows, dtype=np.uint64).view(np.int64)
+
+
 def new_ids(state: State, ids: Any, rows: int) -> HostArray:
     """The caller's ids, if none is stored yet, or else the next automatic ones."""
     if ids is None:
-        if state.next_id + rows > INT64_MAX + 1:
-            raise ValueError(f"id {state.next_id - 1} leaves no room for automatic ids; give ids.")
-        return np.arange(state.next_id, state.next_id + rows, dtype=np.uint64).view(np.int64)
+        return automatic_ids(state.next_id, rows)
     checked = checked_ids(ids, rows)
     for row in np.flatnonzero(state.holds(checked))[:1]:
         raise ValueError(
@@ -67,17 +71,15 @@ def added(
     extra = np.zeros_like(table.counts)
     waiting: dict[int, Any] = {}  # codes and terms, by first row
     with bar("Adding", x.rows, progress) as advance:
-        for (begin, end), prepared in _prepared(state, x, spans):
+        for (begin, end), prepared in prepared_spans(state, x, spans):
             found = backend.assign(prepared, state.engine.centroids[None])
             labels[begin:end] = backend.download(found)[:, 0]
             extra += np.bincount(labels[begin:end], minlength=len(extra))
             if end <= waiting_rows or len(spans) == 1:
                 waiting[begin] = state.engine.encode(prepared, found)
             advance((end - begin) * (0.9 if begin in waiting else 0.6))
-        if (table.counts + extra).max() > INT32_MAX:
-            raise ValueError(f"a list holds at most {INT32_MAX:,} vectors; use a larger nlist.")
         appender = Appender(table, extra)
-        again = _prepared(state, x, spans[len(waiting) :])
+        again = prepared_spans(state, x, spans[len(waiting) :])
         for begin, end in spans:
             advance((end - begin) * (0.1 if begin in waiting else 0.4))
             codes, terms = waiting.pop(begin, None) or state.engine.encode(
@@ -98,7 +100,7 @@ def added(
     )
 
 
-def _prepared(state: State, x: Vectors, spans: list[Span]) -> Iterator[tuple[Span, Array]]:
+def prepared_spans(state: State, x: Vectors, spans: list[Span]) -> Iterator[tuple[Span, Array]]:
     backend = state.backend
     chunks = backend.stream(x.chunk(begin, end, backend.name) for begin, end in spans)
     for span, chunk in zip(spans, chunks, strict=True):

@@ -32,6 +32,9 @@ class Values(NamedTuple):
     values: HostArray  # objects for strings
     known: HostArray  # bool
 
+    def part(self, begin: int, end: int) -> "Values":
+        return Values(self.kind, self.values[begin:end], self.known[begin:end])
+
 
 @dataclass(frozen=True, eq=False)
 class Attribute:

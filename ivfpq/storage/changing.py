@@ -63,8 +63,7 @@ def merged(state: State, other: State) -> State:
     places = _in_order([(table, slots) for table, _, slots, _ in batches])
     theirs = attributes.checked(rows.attributes(other, places, other.size), other.size)
     state, given = state.writable().with_attributes(theirs)
-    extra = np.sum([table.live_counts for table in other.tables], axis=0)
-    appender = Appender(state.tables[-1], extra)
+    appender = Appender(state.tables[-1], other.live_counts)
     for (table, numbers, slots, counts), place in zip(batches, places, strict=True):
         labels = np.repeat(numbers, counts)
         values = {n: c.read(slots) for n, c in table.columns.items() if "." not in n}

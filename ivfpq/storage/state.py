@@ -47,6 +47,10 @@ class State:
         return sum(table.size for table in self.tables)
 
     @cached_property
+    def live_counts(self) -> HostArray:
+        return np.sum([table.live_counts for table in self.tables], axis=0)
+
+    @cached_property
     def costs(self) -> Costs:
         m, _, dsub = self.quantizer.model.codebooks.shape
         return self.backend.costs(m, dsub, self.options.nbits)
@@ -88,6 +92,18 @@ class State:
         for name, values in stored.items():
             tables = tuple(table.with_column(name, values.dtype) for table in tables)
         return replace(self, schema=schema, tables=tables), stored
+
+    def with_kinds(self, kinds: Mapping[str, str]) -> "State":
+        """With these attributes too. One that is there already is only ever widened."""
+        schema, tables = dict(self.schema), self.tables
+        for name, kind in kinds.items():
+            old = schema.get(name) or Attribute("empty")
+            if name not in schema or (old.kind != kind and old.kind in ("empty", "float32")):
+                kind = old.kind if kind == "empty" else kind
+                schema[name] = replace(old, kind=kind)
+                for column, dtype in ((f"value.{name}", DTYPES[kind]), (f"known.{name}", np.uint8)):
+                    tables = tuple(table.with_column(column, dtype) for table in tables)
+        return self if schema == self.schema else replace(self, schema=schema, tables=tables)
 
     def writable(self) -> "State":
         """With a last table that can be appended to."""

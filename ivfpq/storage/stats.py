@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from ivfpq.storage.state import State
 
 _DRIFTED, _UNBALANCED = 1.5, 3.0
@@ -12,7 +10,7 @@ _DRIFTED, _UNBALANCED = 1.5, 3.0
 def describe(state: State | None) -> dict[str, Any]:
     if state is None:
         return {"vectors": 0, "nbytes": 0}
-    counts = np.sum([table.live_counts for table in state.tables], axis=0)
+    counts = state.live_counts
     size, nbytes, slots = state.size, state.nbytes, sum(table.slots for table in state.tables)
     imbalance = float(len(counts) * ((counts / size) ** 2).sum()) if size else 1.0
     drift = state.drift.ratio

@@ -15,6 +15,7 @@ import numpy as np
 
 from ivfpq.backends.protocol import Backend
 from ivfpq.backends.types import Array, HostArray, Lists
+from ivfpq.checks import INT32_MAX
 from ivfpq.storage.columns import Column, ranges, whole_groups
 from ivfpq.storage.id_map import IdMap
 
@@ -237,6 +238,8 @@ class Appender:
     """Fills the unpublished slots of a table `with_room`, and then makes the next table."""
 
     def __init__(self, table: Table, extra: HostArray) -> None:
+        if (table.counts + extra).max() > INT32_MAX:
+            raise ValueError(f"a list holds at most {INT32_MAX:,} vectors; use a larger nlist.")
         self._table = table.with_room(extra)
         self._counts = self._table.counts.copy()
         self._id_map = list(self._table._id_map)

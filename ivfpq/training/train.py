@@ -40,14 +40,25 @@ def training_steps(options: Options) -> int:
     return 1 + sum(_COARSE_ROUNDS + _CODEBOOK_ROUNDS) + OPQ_ROUNDS * (options.rotation == "opq")
 
 
+def training_rows(rows: int, options: Options) -> tuple[HostArray, np.random.Generator]:
+    """The rows that training reads, in random order, and the generator that it goes on with."""
+    rng = np.random.default_rng([options.seed, 0])
+    count = min(rows, max(_coarse_rows(options), _CODEBOOK_ROWS[8]))
+    return rng.choice(rows, count, replace=False), rng
+
+
+def _coarse_rows(options: Options) -> int:
+    assert options.nlist is not None
+    wanted = max(min(_ROWS_PER_LIST * options.nlist, _AMPLE_ROWS), 96 * options.nlist)
+    return max(min(wanted, _SAMPLE_BYTES // (4 * options.dim)), 32 * options.nlist)
+
+
 def partition(backend: Backend, x: Vectors, options: Options, advance: Advance) -> Partition:
     assert options.nlist is not None
-    nlist, rng = options.nlist, np.random.default_rng([options.seed, 0])
-    wanted = max(min(_ROWS_PER_LIST * nlist, _AMPLE_ROWS), 96 * nlist)
-    wanted = max(min(wanted, _SAMPLE_BYTES // (4 * x.dim)), 32 * nlist)
-    count = min(x.rows, max(wanted, _CODEBOOK_ROWS[8]))
-    space, sample = _sample(backend, x, options.metric, count, rng, advance)
-    steps = schedule(min(count, wanted), nlist, _COARSE_ROUNDS)
+    chosen, rng = training_rows(x.rows, options)
+    nlist, count = options.nlist, len(chosen)
+    space, sample = _sample(backend, x, options.metric, chosen, advance)
+    steps = schedule(min(count, _coarse_rows(options)), nlist, _COARSE_ROUNDS)
     centers = kmeans(backend, sample, first_centers(backend, sample, 1, nlist), steps, rng, advance)
     # Residuals are taken from the centroids as they will be stored, rounding and all.
     centroids = backend.download(centers)[0] / np.float32(space.scale) + space.mean
@@ -80,15 +91,10 @@ def train_codes(
 
 
 def _sample(
-    backend: Backend,
-    x: Vectors,
-    metric: str,
-    count: int,
-    rng: np.random.Generator,
-    advance: Advance,
+    backend: Backend, x: Vectors, metric: str, chosen: HostArray, advance: Advance
 ) -> tuple[Space, Array]:
     """Prepared rows in random order, read in the order they are stored."""
-    chosen = rng.choice(x.rows, count, replace=False)
+    count = len(chosen)
     space = plain_space(metric, x.take(np.sort(chosen[:_SCALE_ROWS])))
     there, places = space.moved(backend.upload), np.argsort(chosen)
     sample = backend.empty((count, x.dim), np.float32)

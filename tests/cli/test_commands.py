@@ -12,7 +12,7 @@ import pytest
 
 import ivfpq
 from ivfpq.cli import main
-from ivfpq.cli.locking import locked
+from ivfpq.io.locking import locked
 from tests.io.test_vector_files import WRITERS
 from tests.support import ROOT, clustered
 
@@ -60,7 +60,7 @@ def test_a_parquet_file_builds_filters_and_changes(run, device):
     assert json.loads(run(f"add i new.csv --upsert --json {on}"))["replaced"] == 1
     found = json.loads(run(f"search i q.npy -k 1 --json --where year<2000 {on}"))
     assert [row["id"] for row in found] == [0, 7, 14]
-    report = json.loads(run(f"tune i q.npy --recall 0.9 --json {on}"))
+    report = json.loads(run(f"tune i --recall 0.9 --json {on}"))
     facts = json.loads(run("info i --json"))
     assert (facts["nprobe"], facts["vectors"]) == (report["nprobe"], 300)
     assert facts["attributes"] == {"year": "integer", "lang": "string"}

@@ -1,15 +1,13 @@
-"""Taking turns at changing an index file, so that two commands at once lose no write."""
+"""Taking turns at changing an index, so that two writers at once lose no write."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ivfpq.cli.terminal import say
-
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, say: Callable[[str], None] | None = None) -> Iterator[None]:
     """Hold the file at `path` against other writers. Readers need no lock: a save is a rename.
 
     The lock is on the file itself, so it leaves nothing behind and ends with the process. Whoever
@@ -23,7 +21,7 @@ def locked(path: Path) -> Iterator[None]:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                if not waited:
+                if say and not waited:
                     say(f"waiting for another command to finish with {path}")
                 waited = True
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -33,9 +31,9 @@ def locked(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def locked_if_present(path: Path) -> Iterator[None]:
+def locked_if_present(path: Path, say: Callable[[str], None]) -> Iterator[None]:
     if path.is_file():
-        with locked(path):
+        with locked(path, say):
             yield
     else:
         yield

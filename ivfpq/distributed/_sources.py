@@ -1,0 +1,257 @@
+"""The caller's rows, wherever they are, cut into parts that tasks can read."""
+
+import glob
+import itertools
+import mmap
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import dask
+import dask.array
+import numpy as np
+
+from ivfpq.arrays import Vectors, as_ids, to_host
+from ivfpq.backends.types import HostArray
+from ivfpq.distributed._cluster import Cluster
+from ivfpq.io.vectors import binary
+from ivfpq.io.vectors.reading import read_records
+from ivfpq.io.vectors.records import NO_COLUMN, Records, Request
+from ivfpq.storage import attributes
+from ivfpq.storage.adding import checked_ids
+
+_MAPPED_BYTES = 256 << 20  # of a file in one task, since Dask counts mapped pages as memory
+
+
+@dataclass(frozen=True)
+class FilePart:
+    path: str
+    request: Request
+    begin: int
+    end: int
+
+
+def opened(part: Any, first: int) -> tuple[Vectors, Records]:
+    """On a worker: the vectors of a part that starts at row `first`, and what lies beside them."""
+    if not isinstance(part, FilePart):
+        return Vectors(part, "x", first=first), Records()
+    x, records = read_records(part.path, part.request)
+    rows = slice(part.begin, part.end)
+    if len(x) < part.end:
+        raise ValueError(f"{part.path} became shorter while it was read; nothing was changed.")
+    ids = None if records.ids is None else records.ids[rows]
+    attrs = {name: column[rows] for name, column in records.attrs.items()}
+    return Vectors(x[rows], part.path, first=part.begin), Records(ids=ids, attrs=attrs)
+
+
+class Source(Protocol):
+    rows: int
+    dim: int
+    cuts: list[int]  # where parts must end, from 0 to `rows`
+    window: int | None  # the most parts that may wait on the cluster unread
+
+    def parts(self, cuts: Sequence[int]) -> Iterator[Any]:
+        """What `opened` takes, as a task's argument. `cuts` includes the source's own."""
+
+    def take(self, rows: HostArray) -> list[Any]:
+        """These rows, which ascend, as tasks' arguments: float32 matrices to be joined."""
+
+
+class _Local:
+    """An array in the client, sent a chunk at a time."""
+
+    def __init__(self, cluster: Cluster, x: Vectors) -> None:
+        self._cluster, self._x, self.rows, self.dim = cluster, x, x.rows, x.dim
+        self.cuts = [0, *(end for _, end in x.spans())]
+        self.window: int | None = min(2 * len(cluster.workers), 64)
+
+    def parts(self, cuts: Sequence[int]) -> Iterator[Any]:
+        for begin, end in itertools.pairwise(cuts):
+            yield self._send(np.ascontiguousarray(to_host(self._x.data[begin:end])))
+
+    def take(self, rows: HostArray) -> list[Any]:
+        groups = np.split(rows, np.searchsorted(rows, self.cuts[1:-1]))
+        return [self._send(self._x.take(group)) for group in groups if len(group)]
+
+    def _send(self, chunk: HostArray) -> Any:
+        future = _sent(self._cluster, chunk)
+        base = self._x.data
+        while isinstance(base, np.ndarray):
+            base = base.base
+        if isinstance(base, mmap.mmap) and memoryview(base).readonly:
+            base.madvise(mmap.MADV_DONTNEED)  # or the client grows to the size of the file
+        return future
+
+
+class _Remote:
+    """Rows that only workers read."""
+
+    rows: int
+    cuts: list[int]
+    window: int | None = None
+
+    def parts(self, cuts: Sequence[int]) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def take(self, rows: HostArray) -> list[Any]:
+        groups = np.split(rows, np.searchsorted(rows, self.cuts[1:-1]))
+        return [
+            dask.delayed(_sample)(part, group - begin)
+            for part, begin, group in zip(self.parts(self.cuts), self.cuts, groups, strict=False)
+            if len(group)
+        ]
+
+
+def _sample(part: Any, rows: HostArray) -> HostArray:
+    return opened(part, 0)[0].take(rows)
+
+
+class _Blocks(_Remote):
+    def __init__(self, x: Any, dim: int | None) -> None:
+        self._x = _sized(x, "x")
+        checked = Vectors(np.broadcast_to(np.zeros((), x.dtype), self._x.shape), "x", dim)
+        self._x = self._x[None] if checked.single else self._x
+        self.rows, self.dim = checked.rows, checked.dim
+        self.cuts = sorted({0, *itertools.accumulate(self._x.chunks[0])})
+
+    def parts(self, cuts: Sequence[int]) -> Iterator[Any]:
+        return _blocks(self._x, cuts)
+
+
+class _Files(_Remote):
+    def __init__(
+        self, cluster: Cluster, paths: list[str], request: Request, dim: int | None
+    ) -> None:
+        self._paths, self._request = paths, request
+        surveys = [dask.delayed(_shape)(path, request) for path in paths]
+        shapes = cluster.gather(cluster.client.compute(surveys))
+        self.dim = dim or shapes[0][1]
+        self.rows, self.cuts, self._starts = 0, [0], []
+        for path, (rows, width) in zip(paths, shapes, strict=True):
+            if width != self.dim:
+                raise ValueError(
+                    f"{path} has {width} dimensions but must have {self.dim}. "
+                    "Use vectors from the same source."
+                )
+            mapped = Path(path).suffix.lower() in binary.SUFFIXES  # others are decoded whole
+            step = max(1, _MAPPED_BYTES // (4 * width) if mapped else rows)
+            self.cuts += [self.rows + min(at + step, rows) for at in range(0, rows, step)]
+            self._starts.append(self.rows)
+            self.rows += rows
+
+    def parts(self, cuts: Sequence[int]) -> Iterator[Any]:
+        for begin, end in itertools.pairwise(cuts):
+            file = int(np.searchsorted(self._starts, begin, side="right")) - 1
+            start = self._starts[file]
+            yield FilePart(self._paths[file], self._request, begin - start, end - start)
+
+
+def _shape(path: str, request: Request) -> tuple[int, ...]:
+    return read_records(path, request)[0].shape
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Vectors, with any ids and attributes that are given apart from them."""
+
+    cluster: Cluster
+    source: Source
+    ids: Any  # a host array, a Dask array or None
+    attrs: dict[str, Any]  # `Values` or Dask arrays
+    automatic: bool  # no ids were given, here or in the files
+
+    @classmethod
+    def checked(
+        cls, cluster: Cluster, x: Any, ids: Any, attrs: Any, column: str | None, dim: int | None
+    ) -> "Rows":
+        source: Source
+        automatic = ids is None
+        if (paths := _paths(x)) is not None:
+            request = Request(column, NO_COLUMN, ())
+            if isinstance(ids, str):
+                request, ids = replace(request, id_column=ids), None
+            if isinstance(attrs, list | tuple) and all(isinstance(name, str) for name in attrs):
+                request, attrs = replace(request, attrs=attrs), None
+            source = _Files(cluster, paths, request, dim)
+        elif column is not None:
+            raise ValueError(f"column is {column!r}, but x is not a set of files; leave it out.")
+        elif dask.is_dask_collection(x):
+            source = _Blocks(x, dim)
+        else:
+            source = _Local(cluster, Vectors(x, "x", dim))
+        if dask.is_dask_collection(ids):
+            ids = _column(ids, "ids", source.rows)
+            as_ids(np.zeros(1, ids.dtype))
+        elif ids is not None:
+            ids = checked_ids(ids, source.rows)
+        return cls(cluster, source, ids, _attributes(attrs, source.rows), automatic)
+
+    def parts(self, cuts: Sequence[int]) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
+        """Vectors, ids and attributes between each two cuts, as tasks' arguments."""
+        ids = self._parts(self.ids, cuts)
+        attrs = {name: self._parts(column, cuts) for name, column in self.attrs.items()}
+        for x in self.source.parts(cuts):
+            yield x, next(ids), {name: next(column) for name, column in attrs.items()}
+
+    def _parts(self, column: Any, cuts: Sequence[int]) -> Iterator[Any]:
+        if column is None:
+            return itertools.repeat(None)
+        if dask.is_dask_collection(column):
+            return _blocks(column, cuts)
+        values = isinstance(column, attributes.Values)
+        return (
+            _sent(self.cluster, column.part(begin, end) if values else column[begin:end])
+            for begin, end in itertools.pairwise(cuts)
+        )
+
+
+def _sent(cluster: Cluster, value: Any) -> Any:
+    """Unlike a task's own argument, it is not kept by the scheduler."""
+    return cluster.client.scatter([value], hash=False)[0]
+
+
+def _paths(x: Any) -> list[str] | None:
+    """The files that `x` names, or None if it is an array."""
+    if isinstance(x, str | os.PathLike):
+        x = (None if os.path.exists(x) else sorted(glob.glob(os.fspath(x)))) or [x]
+    elif isinstance(x, set | frozenset | Iterator):
+        x = sorted(x)
+    if isinstance(x, list | tuple) and x and all(isinstance(p, str | os.PathLike) for p in x):
+        return [os.path.abspath(path) for path in x]
+    return None
+
+
+def _attributes(attrs: Any, rows: int) -> dict[str, Any]:
+    if dask.is_dask_collection(attrs):
+        raise TypeError(
+            "attrs is a Dask collection; give a dict of Dask arrays, one for each name."
+        )
+    if not isinstance(attrs, Mapping):
+        return attributes.checked(attrs, rows)
+    remote = {name: column for name, column in attrs.items() if dask.is_dask_collection(column)}
+    local = attributes.checked({n: c for n, c in attrs.items() if n not in remote}, rows)
+    return local | {name: _column(c, f"attribute {name!r}", rows) for name, c in remote.items()}
+
+
+def _column(array: Any, name: str, rows: int) -> Any:
+    array = _sized(array, name)
+    if array.shape != (rows,):
+        raise ValueError(
+            f"{name} has shape {array.shape}; it needs one value for each of {rows:,} vectors."
+        )
+    return array
+
+
+def _sized(array: Any, name: str) -> Any:
+    if not isinstance(array, dask.array.Array):
+        raise TypeError(
+            f"{name} is a Dask {type(array).__name__}; give an array, with to_dask_array()."
+        )
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _blocks(array: Any, cuts: Sequence[int]) -> Iterator[Any]:
+    sizes = tuple(np.diff(cuts).tolist())
+    return iter(array.rechunk((sizes, *array.shape[1:])).to_delayed().ravel())

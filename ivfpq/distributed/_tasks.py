@@ -1,0 +1,160 @@
+"""What runs on the workers. Any task may be run twice, or go on after its call was given up."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ivfpq import backends
+from ivfpq.arrays import Vectors
+from ivfpq.backends.types import Found, HostArray
+from ivfpq.config import Options
+from ivfpq.distributed._manifest import File
+from ivfpq.distributed._residents import TRAINING, Shard, here, save
+from ivfpq.distributed._sources import opened
+from ivfpq.filters.selection import select
+from ivfpq.search import searching
+from ivfpq.search.searching import Settings
+from ivfpq.search.widening import Matches
+from ivfpq.storage import attributes, changing, encoded
+from ivfpq.storage.adding import automatic_ids, checked_ids
+from ivfpq.storage.drift import Drift, sample_rows, training_error
+from ivfpq.storage.encoded import Encoded
+from ivfpq.storage.state import State
+from ivfpq.training.train import train, training_rows
+
+# Training
+
+
+class _Sample(Vectors):
+    """Stands for all of `x` in training, and holds only the rows that training reads."""
+
+    __slots__ = ("_numbers",)
+
+    def __init__(self, values: HostArray, numbers: HostArray, rows: int) -> None:
+        super().__init__(values, "x")
+        self._numbers, self.rows = numbers, rows
+
+    def take(self, rows: HostArray) -> HostArray:
+        return self.data[np.searchsorted(self._numbers, rows)]
+
+    def refusal(self, row: int) -> ValueError:
+        return Vectors(self.take(np.array([row])), "x", first=row).refusal(0)
+
+
+def sampled_rows(rows: int, options: Options) -> HostArray:
+    return np.union1d(training_rows(rows, options)[0], sample_rows(rows))
+
+
+def train_on_sample(
+    directory: Path, device: str, options: Options, rows: int, parts: list[HostArray]
+) -> File:
+    here()  # sets the number of threads
+    backend = backends.select(device)
+    x = _Sample(np.concatenate(parts), sampled_rows(rows, options), rows)
+    state = State.empty(options, train(backend, x, options, False), backend)
+    drift = Drift(training_error(backend, state.engine, state.quantizer, x))
+    return save(directory, TRAINING, replace(state, drift=drift))
+
+
+# Writing
+
+
+class Summary(NamedTuple):
+    """What the client must know of a part's encoded rows."""
+
+    lowest: int  # id
+    highest: int
+    kinds: dict[str, str]
+
+
+def encode(
+    training: Shard, first: int, next_id: int, part: Any, ids: Any, attrs: dict[str, Any]
+) -> list[Encoded]:
+    x, beside = opened(part, first)
+    ids = beside.ids if ids is None else ids
+    try:
+        ids = automatic_ids(next_id + first, x.rows) if ids is None else checked_ids(ids, x.rows)
+    except ValueError as error:
+        raise ValueError(f"counting from row {x.first} of {x.name}, {error}") from None
+    typed = {name: c for name, c in attrs.items() if isinstance(c, attributes.Values)}
+    raw = beside.attrs | {name: c for name, c in attrs.items() if name not in typed}
+    typed |= attributes.checked(raw, x.rows)
+    return list(encoded.encode(here().state(training), x, ids, typed))
+
+
+def summarise(batches: list[Encoded]) -> Summary:
+    ids, kinds = ids_of([batches]), {name: v.kind for name, v in batches[0].attrs.items()}
+    return Summary(int(ids.min()), int(ids.max()), kinds)
+
+
+def ids_of(parts: list[list[Encoded]]) -> HostArray:
+    return np.concatenate([batch.columns["ids"] for part in parts for batch in part])
+
+
+def in_bucket(ids: HostArray, bucket: int, buckets: int) -> HostArray:
+    return ids[ids % 1_000_003 % buckets == bucket]  # the prime evens out strided ids
+
+
+def refuse_repeats(parts: list[HostArray]) -> None:
+    ids = np.sort(np.concatenate(parts))
+    for twice in ids[1:][ids[1:] == ids[:-1]][:1]:
+        raise ValueError(f"ids holds {twice} twice; ids must be distinct.")
+
+
+def refuse_stored(shard: Shard, parts: list[HostArray]) -> None:
+    state = here().state(shard)
+    for ids in parts:
+        for held in ids[state.holds(ids)][:1]:
+            raise ValueError(
+                f"ids holds {held}, which is already in the index; ids must be distinct. "
+                "Use another id, or remove this one first."
+            )
+
+
+def extend(
+    shard: Shard, kinds: dict[str, str], parts: list[list[Encoded]]
+) -> tuple[File, dict[str, str]]:
+    """The shard's next file, and its attributes' kinds."""
+    state = here().writable(shard).with_kinds(kinds)
+    state = encoded.appended(state, [batch for part in parts for batch in part])
+    return here().propose(shard, state), {name: a.kind for name, a in state.schema.items()}
+
+
+def remove(shard: Shard, ids: HostArray) -> File:
+    if not here().state(shard).holds(ids).any():
+        return shard.file
+    return here().propose(shard, changing.removed(here().writable(shard), ids))
+
+
+# Searching
+
+
+def load(shard: Shard) -> None:
+    here().state(shard)
+
+
+def unload(directory: Path, dask_worker: Any) -> None:
+    here(dask_worker).drop(directory)
+
+
+def count_matches(shard: Shard, where: Any, allow: HostArray | None) -> HostArray:
+    return select(here().state(shard), where, allow, 0).live_counts
+
+
+def search(
+    shard: Shard,
+    queries: HostArray,
+    first: int,
+    settings: Settings,
+    where: Any,
+    allow: HostArray | None,
+    matches: Matches | None,
+) -> Found:
+    served = len(queries) if settings.total_limit is None else 0
+    eligible = select(here().state(shard), where, allow, served)
+    distances, ids = searching.search(
+        eligible, matches, Vectors(queries, "q", first=first), settings
+    )
+    return Found(distances, ids, False)
