@@ -6,7 +6,6 @@ python bench/sharded.py sift [--data DIR] [--times 10]
 import argparse
 import multiprocessing
 import re
-import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -24,10 +23,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import ivfpq
 from bench import datasets
 from bench.datasets import DataSet
-from bench.engine import SETTING, SHAPES
+from bench.engine import SHAPES
 from ivfpq.benchmark import machine
 from ivfpq.benchmark.timing import interleave, timed
 from ivfpq.distributed import ShardedIndex
+
+NPROBES = (32, 128)
 
 
 @contextmanager
@@ -40,34 +41,34 @@ def workers(count: int) -> Iterator[Client]:
         yield client
 
 
+def on_a_cluster(count: int, data: DataSet, folder: Path) -> dict[tuple[int, str], list[float]]:
+    """Seconds by shards and work. Only one cluster lives at a time, since an idle one takes CPU."""
+    seconds = {}
+    with workers(count) as client:
+        for shards in (1, 2):
+            index = ShardedIndex.open(client, folder / str(shards), device="cpu")
+            work = {f"nprobe {n}": partial(index.search, data.queries, nprobe=n) for n in NPROBES}
+            work["one query"] = partial(index.search, data.queries[0], nprobe=NPROBES[0])
+            for name, search in work.items():
+                seconds[shards, name] = [timed(search)[1] for _ in range(7)][2:]
+    return seconds
+
+
 def speed(data: DataSet, folder: Path, rounds: int) -> None:
     nlist, m = SHAPES[data.name]
     options = {"metric": data.metric, "nlist": nlist, "m": m, "device": "cpu"}
-    with workers(1) as one, workers(2) as two:
+    with workers(2) as client:
         for shards in (1, 2):
-            ShardedIndex.build(two, data.base, folder / str(shards), shards=shards, **options)
-        indexes = {
-            f"{shards} shard(s), {count} worker(s)": ShardedIndex.open(
-                client, folder / str(shards), device="cpu"
-            )
-            for shards in (1, 2)
-            for count, client in ((1, one), (2, two))
-        }
-        indexes["an Index, 1 thread"] = ivfpq.load(next(folder.glob("1/shard-*")), device="cpu")
-        ivfpq.set_num_threads(1)
-        searches = [partial(index.search, nprobe=SETTING.nprobe) for index in indexes.values()]
-        recalls = [ivfpq.recall(search(data.queries).ids, data.truth) for search in searches]
-
-        def medians(q: np.ndarray, count: int) -> list[float]:
-            turns = [lambda search=search: timed(partial(search, q))[1] for search in searches]
-            return [statistics.median(seconds) for seconds in interleave(turns, count)]
-
-        batch, single = medians(data.queries, rounds), medians(data.queries[0], 20 * rounds)
-        for name, recall, many, alone in zip(indexes, recalls, batch, single, strict=True):
-            print(
-                f"{name:24} recall {recall:.4f}  batch {1000 * many:6.0f} ms  "
-                f"{batch[0] / many:.2f}x  one query {1000 * alone:5.2f} ms"
-            )
+            directory = folder / str(shards)
+            index = ShardedIndex.build(client, data.base, directory, shards=shards, **options)
+            for n in NPROBES:
+                recall = ivfpq.recall(index.search(data.queries, nprobe=n).ids, data.truth)
+                print(f"shards {shards}, nprobe {n}: recall {recall:.4f}")
+    runs = interleave([partial(on_a_cluster, count, data, folder) for count in (1, 2)], rounds)
+    for key in runs[0][0]:
+        one, two = (1000 * np.median([turn[key] for turn in turns]) for turns in runs)
+        times = f"one worker {one:.1f} ms, two {two:.1f} ms, {one / two:.2f}x"
+        print(f"shards {key[0]}, {key[1]}: {times}")
 
 
 def peak_megabytes() -> float:
@@ -82,12 +83,12 @@ def large_build(source: str, path: Path, options: dict[str, object]) -> str:
     directory = path.with_name("large")
     with workers(2) as client:
         index, seconds = timed(partial(ShardedIndex.build, client, x, directory, **options))
-        worker_peak = max(client.run(peak_megabytes).values())
+        peak, worker_peak = peak_megabytes(), max(client.run(peak_megabytes).values())
     files = list(directory.glob("shard-*"))
     held = sum(ivfpq.load(file, device="cpu", mmap=True).nbytes for file in files) / len(index)
     return (
         f"{len(index):,} from a {source}, refine {options['refine']}: {seconds:.0f} s; "
-        f"peak of the client {peak_megabytes():,.0f} MB, of a worker {worker_peak:,.0f} MB; "
+        f"peak of the client {peak:,.0f} MB, of a worker {worker_peak:,.0f} MB; "
         f"{sum(file.stat().st_size for file in files) / len(index):.1f} bytes a vector on file, "
         f"{held:.1f} loaded"
     )
@@ -117,7 +118,7 @@ def memory(data: DataSet, folder: Path, times: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     datasets.add_arguments(parser)
-    parser.add_argument("--rounds", type=int, default=9, help="of timed searches")
+    parser.add_argument("--rounds", type=int, default=5, help="of clusters started and timed")
     parser.add_argument("--times", type=int, default=10, help="copies of the set to build; or 0")
     arguments = parser.parse_args()
     for name in arguments.names:

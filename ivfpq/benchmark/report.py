@@ -12,6 +12,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from ivfpq.benchmark import machine
 from ivfpq.benchmark.timing import Row
 from ivfpq.io.atomic import replacing
 
@@ -25,7 +26,7 @@ class Report(NamedTuple):
 
     @property
     def machine_line(self) -> str:
-        return ", ".join(f"{label} {text}" for label, text in self.machine.items())
+        return machine.line(self.machine)
 
 
 def check_suffix(path: Path, suffixes: Sequence[str]) -> None:

@@ -35,17 +35,28 @@ def shares(sizes: Sequence[int], rows: int) -> list[int]:
     return taken
 
 
+def dealt(cuts: Sequence[int], taken: Sequence[int]) -> tuple[list[int], list[int]]:
+    """Finer cuts, and each part's shard. Taking turns keeps sorted data from loading one shard."""
+    left, finer, numbers = np.array(taken), [0], []
+    for end in cuts:
+        while finer[-1] < end:
+            numbers.append(int(left.argmax()))
+            rows = min(end - finer[-1], int(left[numbers[-1]]))
+            left[numbers[-1]] -= rows
+            finer.append(finer[-1] + rows)
+    return finer, numbers
+
+
 def added(
     manifest: Manifest, training: Shard, shards: list[Shard], rows: Rows, advance: Advance
 ) -> tuple[Manifest, list[Future]]:
     """The next manifest, and the encoded parts in the order of their rows."""
-    cluster = rows.cluster
-    ends = list(itertools.accumulate(shares([s.file.vectors for s in shards], rows.source.rows)))
-    cuts = sorted({*rows.source.cuts, *ends})
+    cluster, taken = rows.cluster, shares([s.file.vectors for s in shards], rows.source.rows)
+    cuts, numbers = dealt(rows.source.cuts, taken)
     parts, summaries = _encoded(training, rows, cuts, manifest.next_id, advance)
     # A shard that has no file of its own yet gets one, even with no rows.
     groups: dict[int, list[Future]] = {s.number: [] for s in shards if s.file == training.file}
-    for part, number in zip(parts, np.searchsorted(ends, cuts[1:]).tolist(), strict=True):
+    for part, number in zip(parts, numbers, strict=True):
         groups.setdefault(number, []).append(part)
     if not rows.automatic:
         _check_ids(cluster, manifest, shards, [g for g in groups.values() if g], summaries)

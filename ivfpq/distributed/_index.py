@@ -21,7 +21,7 @@ from ivfpq.distributed._adding import added
 from ivfpq.distributed._cluster import Call, Cluster, placement
 from ivfpq.distributed._manifest import MAX_SHARDS, Manifest
 from ivfpq.distributed._residents import TRAINING, Shard
-from ivfpq.distributed._sources import Rows
+from ivfpq.distributed._sources import Rows, portable
 from ivfpq.errors import IndexFileError
 from ivfpq.filters.expressions import Condition, node_of
 from ivfpq.io.atomic import PathLike
@@ -217,7 +217,7 @@ class ShardedIndex:
             used = min(copies, 1 + (end - begin) // _COPY_QUERIES)
             cuts, calls = [begin + (end - begin) * i // used for i in range(used + 1)], []
             for copy, (a, b) in enumerate(itertools.pairwise(cuts)):
-                queries = q.chunk(a, b, "cpu")
+                queries = portable(q, a, b)
                 calls += [
                     Call(shard, (queries, a, share, where, allow, matches), copy)
                     for shard, share in zip(shards, shares, strict=True)

@@ -13,7 +13,7 @@ import dask
 import dask.array
 import numpy as np
 
-from ivfpq.arrays import Vectors, as_ids, to_host
+from ivfpq.arrays import Vectors, as_ids
 from ivfpq.backends.types import HostArray
 from ivfpq.distributed._cluster import Cluster
 from ivfpq.io.vectors import binary
@@ -46,6 +46,13 @@ def opened(part: Any, first: int) -> tuple[Vectors, Records]:
     return Vectors(x[rows], part.path, first=part.begin), Records(ids=ids, attrs=attrs)
 
 
+def portable(x: Vectors, begin: int, end: int) -> HostArray:
+    """Rows on the host, in their own type if that is the smaller to send."""
+    if isinstance(x.data, np.ndarray) and x.data.dtype.kind in "fiu" and x.data.itemsize < 4:
+        return np.ascontiguousarray(x.data[begin:end])
+    return x.chunk(begin, end, "cpu")
+
+
 class Source(Protocol):
     rows: int
     dim: int
@@ -69,7 +76,7 @@ class _Local:
 
     def parts(self, cuts: Sequence[int]) -> Iterator[Any]:
         for begin, end in itertools.pairwise(cuts):
-            yield self._send(np.ascontiguousarray(to_host(self._x.data[begin:end])))
+            yield self._send(portable(self._x, begin, end))
 
     def take(self, rows: HostArray) -> list[Any]:
         groups = np.split(rows, np.searchsorted(rows, self.cuts[1:-1]))

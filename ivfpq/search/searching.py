@@ -165,6 +165,13 @@ def merge(metric: str, parts: list[Found], k: int) -> Found:
     """The best `k` of several results for the same queries, on the host."""
     distances: HostArray = np.hstack([to_host(part.distances) for part in parts])
     ids = np.hstack([to_host(part.ids) for part in parts])
-    order = np.lexsort((ids.view(np.uint64), distances if metric == "l2" else -distances))[:, :k]
-    distances, ids = (np.take_along_axis(array, order, axis=1) for array in (distances, ids))
+    if len(parts) > 1 or ids.shape[1] > k:
+        scores = distances if metric == "l2" else -distances
+        order = np.argsort(scores, axis=1)[:, : k + 1]
+        starts = np.arange(len(ids))[:, None] * ids.shape[1]
+        best = scores.take(order + starts)
+        tied = (best[:, 1:] == best[:, :-1]).any(axis=1)  # only these need the slower sort
+        order[tied] = np.lexsort((ids[tied].view(np.uint64), scores[tied]))[:, : k + 1]
+        places = order[:, :k] + starts
+        distances, ids = distances.take(places), ids.take(places)
     return Found(distances, ids, bool((ids[:, -1] < 0).any()))

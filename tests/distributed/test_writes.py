@@ -61,6 +61,13 @@ def test_rows_go_to_the_emptiest_shards(sizes, rows):
     assert np.array(sizes)[taken > 0].max() <= np.array(sizes)[taken == 0].min(initial=1000)
 
 
+def test_parts_are_dealt_in_turn():
+    from ivfpq.distributed._adding import dealt
+
+    cuts, shards = dealt([0, 10, 20, 30, 45], [23, 0, 22])
+    assert (cuts, shards) == ([0, 10, 20, 30, 42, 45], [0, 2, 0, 2, 0])
+
+
 def test_ids_stay_unique_across_shards(client, device, tmp_path):
     sharded = ShardedIndex.build(client, X, tmp_path, shards=3, **OPTIONS, device=device)
     before = contents(tmp_path)
