@@ -10,7 +10,7 @@ import ivfpq
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = {"faiss", "h5py", "matplotlib", "pandas", "pyarrow", "sklearn", "torch"}
+OPTIONAL = {"distributed", "faiss", "h5py", "matplotlib", "pandas", "pyarrow", "sklearn", "torch"}
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 
@@ -66,16 +66,24 @@ def test_relative_links_resolve(page):
     assert not broken
 
 
+def arguments(function):
+    given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in given])).replace("'", '"')
+
+
+def test_the_sharded_index_has_every_method_on_its_page():
+    pytest.importorskip("distributed")
+    text, sharded = read(ROOT / "docs" / "distributed.md"), ivfpq.distributed.ShardedIndex
+    calls = [f".{n}{arguments(getattr(sharded, n))}`" for n in dir(sharded) if n[0] != "_"]
+    assert [call for call in calls if call not in text] == []
+
+
 def test_the_api_page_gives_every_public_name_with_its_arguments():
     text, missing = read(ROOT / "docs" / "api.md"), []
     public = {f"ivfpq.{name}": getattr(ivfpq, name) for name in ivfpq.__all__}
     public |= {f"index.{n}": getattr(ivfpq.Index, n) for n in dir(ivfpq.Index) if n[0] != "_"}
     for name, value in public.items():
-        call = ""
-        if inspect.isroutine(value) or value is ivfpq.Index:
-            given = [p for p in inspect.signature(value).parameters.values() if p.name != "self"]
-            bare = inspect.Signature([p.replace(annotation=p.empty) for p in given])
-            call = str(bare).replace("'", '"')
+        call = arguments(value) if inspect.isroutine(value) or value is ivfpq.Index else ""
         spelt = f"`{name.capitalize() if inspect.ismethod(value) else name}{call}`"
         if spelt not in text:
             missing.append(spelt)
