@@ -18,6 +18,7 @@ from ivfpq.distributed._residents import Shard
 _LOOK_SECONDS = 0.5  # between looks at the workers, while results are awaited
 _PATIENCE_SECONDS = 60  # for a cluster that has no worker
 _TRIES = 3
+_URGENT = 2  # Dask's priority: a search must not queue behind all the encoding of a large add
 
 
 class Call(NamedTuple):
@@ -90,7 +91,7 @@ class Cluster:
         beside = frozenset(number for number, kept in enumerate(keepers) if worker in kept)
         shard = replace(call.shard, beside=beside)
         return worker, self.client.submit(
-            function, shard, *call.arguments, workers=[worker], pure=False
+            function, shard, *call.arguments, workers=[worker], priority=_URGENT, pure=False
         )
 
     def gather(self, futures: Iterable[Future]) -> list[Any]:

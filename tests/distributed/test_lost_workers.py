@@ -9,6 +9,7 @@ from tests.distributed.support import (
     ShardedIndex,
     X,
     assert_same,
+    distributed,
     joined,
     killing,
     one_index,
@@ -67,6 +68,18 @@ def test_a_task_that_kills_every_worker_ends_in_an_error(client, tmp_path):
     ):
         ShardedIndex.build(client, da.from_array(X[:500]), directory, shards=1, device="cpu")
     assert_array_equal(ShardedIndex.open(client, directory, device="cpu").search(Q).ids, found.ids)
+
+
+def test_a_cluster_with_no_worker_ends_in_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr("ivfpq.distributed._cluster._PATIENCE_SECONDS", 0.2)
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=0, **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+        pytest.raises(RuntimeError, match="has had no worker"),
+    ):
+        ShardedIndex.build(client, X, tmp_path / "i", device="cpu")
+    assert not (tmp_path / "i").exists()
 
 
 def test_placement_is_even_and_a_lost_worker_moves_few_shards():

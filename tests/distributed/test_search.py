@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -120,3 +122,13 @@ def test_mistakes_are_those_of_one_index(client, tmp_path):
         ShardedIndex.build(client, X, tmp_path, recall=0.9)
     with pytest.raises(ValueError, match="device is 'gpu'"):
         ShardedIndex.open(client, tmp_path, device="gpu")
+
+
+def test_a_search_goes_ahead_of_the_work_that_waits_on_a_worker(client, tmp_path):
+    sharded = ShardedIndex.build(client, X, tmp_path, **OPTIONS, device="cpu")
+    waiting = client.map(time.sleep, [0.2] * 400, workers=list(client.nthreads()), pure=False)
+    try:
+        assert (sharded.search(Q).ids >= 0).all()
+        assert sum(task.done() for task in waiting) < len(waiting) / 2
+    finally:
+        client.cancel(waiting)
