@@ -15,10 +15,10 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from ivfpq.backends.cpu import fused, gemm_screen, tile
+from ivfpq.backends.cpu import byte_ops, byte_tables, gemm_screen, tile
 from ivfpq.backends.cpu.byte_ops import HAS_LOOKUP16, HAS_LOOKUP256, dot4, lookup16, lookup256
-from ivfpq.backends.cpu.jit import PANEL, aligned
-from ivfpq.backends.cpu.simd import fma, load, store, total
+from ivfpq.backends.cpu.jit import AVX2, PANEL, VNNI, aligned
+from ivfpq.backends.cpu.simd import Emitter, fma, load, operation, store, total
 from ivfpq.benchmark import machine
 from ivfpq.benchmark.timing import interleave, timed
 
@@ -49,15 +49,31 @@ def float_tile(rows: Any, panels: Any, out: Any) -> None:
 @numba.njit
 def byte_tile(decoded: Any, weights: Any, pairs: Any, hits: Any) -> None:
     for _ in range(6 * STEPS * PANEL // (len(pairs) * decoded.size)):
-        gemm_screen.screen(decoded, weights, pairs, hits)
+        gemm_screen.screen(decoded, weights, pairs, ~np.uint64(0), hits)
+
+
+@numba.njit(forceinline=True)
+def _product(sums: Any, word: Any) -> Any:
+    """The multiplying instruction alone. Its result feeds it, or it would leave the loop."""
+    return dot4(sums, word, word) if VNNI else _in_pairs(sums, word)
+
+
+@operation(lambda unsigned, signed: unsigned)
+def _in_pairs(e: Emitter, unsigned: Any, signed: Any) -> Any:
+    def emit(u: Any, s: Any) -> Any:
+        return e.builder.bitcast(byte_ops._in_pairs(e, u, s), u.type)
+
+    return byte_ops._by_register(e, emit, *e.operands(unsigned, signed)) if AVX2 else unsigned
 
 
 def lookups(nibbles: bool) -> Callable[[], float]:
+    each = 2 if nibbles else 16 if byte_tables.BY_ROWS else 1  # steps for a byte of code
+
     @numba.njit
     def run(codes: Any, table: Any) -> float:
         sums = 0.0
-        for i in range(6 * STEPS // (M * (1 + nibbles))):
-            sums += total(fused._sum_bytes(codes, i % 8 * M * 64, 0, M, table, nibbles))
+        for i in range(6 * STEPS // (M * each)):
+            sums += total(byte_tables.sum_bytes(codes, i % 8 * M * 64, 0, M, table, nibbles))
         return sums
 
     return lambda: run(aligned((8, M, 64), np.uint8), aligned((M, 256), np.uint8))
@@ -77,17 +93,21 @@ def main() -> None:
             lambda: float_tile(*floats),
             peak(step(lambda a, s: fma(s, a[9], a[9])), PANEL, "f4"),
         ),
-        "gemm screen (byte product)": (
-            lambda: byte_tile(*words),
-            peak(step(lambda a, s: dot4(s, a[9], a[9])), PANEL, "i4"),
-        ),
     }
+    if AVX2:
+        by_word = step(lambda a, s: _product(s, a[9]))
+        cases["gemm screen (byte product)"] = (
+            lambda: byte_tile(*words),
+            peak(by_word, PANEL, "i4"),
+        )
     if HAS_LOOKUP256:
         by_byte = step(lambda a, s: lookup256(load(a, 64, 256), s))
         cases["8-bit scan (256-entry lookup)"] = (lookups(False), peak(by_byte, 64, "u1"))
     if HAS_LOOKUP16:
         by_nibble = step(lambda a, s: lookup16(load(a, 64, 16), s))
         cases["4-bit scan (16-entry shuffle)"] = (lookups(True), peak(by_nibble, 64, "u1"))
+        if byte_tables.BY_ROWS:
+            cases["8-bit scan (16 such shuffles)"] = (lookups(False), peak(by_nibble, 64, "u1"))
     for name, calls in cases.items():
         ours, best = map(min, interleave([lambda c=c: timed(c)[1] for c in calls], 9))
         print(f"{name}: {best / ours:.0%} of a peak of {6 * STEPS / best / 1e6:,.0f} M vectors/s")

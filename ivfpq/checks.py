@@ -22,7 +22,7 @@ def integer(name: str, value: Any, low: int, high: int = INT64_MAX) -> int:
 
 
 def real(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} is {value!r}; it must be a number.")
     if value != value:
         raise ValueError(f"{name} is NaN; it must be a number.")

@@ -77,7 +77,7 @@ class Settings(NamedTuple):
 def search(state: State, matches: Matches | None, q: Vectors, settings: Settings) -> SearchResult:
     """With `matches`, `state` is what a filter selected."""
     parts = []
-    for begin, end in q.spans() if q.rows else [(0, 0)]:
+    for begin, end in q.spans() if q.rows > 1 else [(0, q.rows)]:
         queries = q.chunk(begin, end, state.backend.name)
         try:
             if matches is not None:

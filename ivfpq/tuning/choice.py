@@ -162,6 +162,8 @@ def _shapes(
     largest = int(min(options.dim, spare // 1 * 8 // nbits if spare < math.inf else spare))
     if not options.refine and spare < math.inf:
         wanted = (usual, largest)
+    elif usual < largest < 1.25 * usual:
+        largest = usual  # a few more subspaces would pad every one of them, for little recall
     return [replace(options, m=m) for m in sorted({min(m, largest) for m in wanted}) if m > 0]
 
 

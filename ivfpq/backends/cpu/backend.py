@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 from ivfpq.backends.cpu import codes, jit, operators, prepare
 from ivfpq.backends.cpu.assign import assign
 from ivfpq.backends.cpu.byte_ops import HAS_LOOKUP16, HAS_LOOKUP256
+from ivfpq.backends.cpu.byte_tables import BY_ROWS, byte_levels
 from ivfpq.backends.cpu.engine import CpuEngine
-from ivfpq.backends.cpu.fused import byte_levels
 from ivfpq.backends.cpu.nearest import nearest
 from ivfpq.backends.cpu.update import cross, residuals, update
 from ivfpq.backends.protocol import Operators
@@ -37,13 +37,14 @@ class CpuBackend:
         wide = 1.0 if jit.AVX512 else 1.5
         padding = -(-dsub // 4) * 4 / dsub
         multiply = 0.0105 * wide if jit.VNNI or jit.NEON_DOT else 0.025 if jit.AVX2 else 0.12
+        lookup = (0.3 if nbits == 8 and BY_ROWS else 0.085) * wide
         return Costs(
             product=0.04 * wide,
             table=0.09 / (1 if nbits == 8 else 8),
-            lookup=0.085 * wide if byte_levels(m, nbits) else 0.45,
-            decode=(0.09 if HAS_LOOKUP256 else 0.22) * padding,
+            lookup=lookup if byte_levels(m, nbits) else 1.3,
+            decode=(0.09 if HAS_LOOKUP256 else 0.45) * padding,
             multiply=multiply * padding,
-            pair=0.2,
+            pair=0.2 if jit.AVX512 else 0.7,
             candidate=2.0 + 150 / m,
             refine=0.3,
             gemm_call=600_000.0,

@@ -5,14 +5,18 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from ivfpq.backends.cpu import jit
-from ivfpq.backends.cpu.simd import Emitter, Value, operation
+from ivfpq.backends.cpu.simd import I32, Emitter, Value, operation
 
 I8, I16 = ir.IntType(8), ir.IntType(16)
 REGISTER = 64 if jit.AVX512 else 32 if jit.AVX2 else 16  # bytes
+_BYTES, _SHORTS = ir.VectorType(I8, REGISTER), ir.VectorType(I16, REGISTER // 2)
 
 # The unsigned operand of `dot4` is a signed value plus this. Without VNNI it has seven bits:
 # x86 adds pairs of products in 16 bits, and NEON reads it as signed.
 DOT_OFFSET = 128 if jit.VNNI else 64
+# x86 without VNNI widens its sums once in a run of words, so the signed operand is smaller too.
+RUN = 4 if jit.AVX2 and not jit.VNNI else 1
+SIGNED_MOST = 127 if RUN == 1 else 32  # 2 * RUN * 127 * 32 fits in 16 bits
 HAS_LOOKUP16 = jit.AVX2 or jit.NEON
 HAS_LOOKUP256 = jit.VBMI
 
@@ -30,25 +34,31 @@ def _by_register(e: Emitter, emit: Callable[..., Value], *vectors: Value) -> Val
     return parts[0]
 
 
+def _in_pairs(e: Emitter, unsigned: Value, signed: Value) -> Value:
+    name = "avx512.pmaddubs.w.512" if jit.AVX512 else "avx2.pmadd.ub.sw"
+    operands = (e.builder.bitcast(operand, _BYTES) for operand in (unsigned, signed))
+    return e.call(f"llvm.x86.{name}", _SHORTS, *operands)
+
+
+def _widened(e: Emitter, pairs: Value) -> Value:
+    name = "avx512.pmaddw.d.512" if jit.AVX512 else "avx2.pmadd.wd"
+    ones = ir.Constant(_SHORTS, [1] * _SHORTS.count)
+    return e.call(f"llvm.x86.{name}", ir.VectorType(I32, REGISTER // 4), pairs, ones)
+
+
 @operation(lambda sums, unsigned, signed: sums)
 def dot4(e: Emitter, sums: Value, unsigned: Value, signed: Value) -> Value:
     """Add to each int32 lane the product of four unsigned bytes with four signed ones."""
     b = e.builder
-    as_bytes, as_shorts = ir.VectorType(I8, REGISTER), ir.VectorType(I16, REGISTER // 2)
 
     def emit(sums: Value, unsigned: Value, signed: Value) -> Value:
-        u, s = b.bitcast(unsigned, as_bytes), b.bitcast(signed, as_bytes)
+        u, s = b.bitcast(unsigned, _BYTES), b.bitcast(signed, _BYTES)
         if jit.VNNI:
             # LLVM 22 changed these operands from words to bytes.
             u, s = (u, s) if jit.LLVM >= 22 else (unsigned, signed)
             return e.call(f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER}", sums.type, sums, u, s)
         if jit.AVX2:
-            family, size = ("avx512", ".512") if jit.AVX512 else ("avx2", "")
-            first = "pmaddubs.w" if jit.AVX512 else "pmadd.ub.sw"
-            second = "pmaddw.d" if jit.AVX512 else "pmadd.wd"
-            pairs = e.call(f"llvm.x86.{family}.{first}{size}", as_shorts, u, s)
-            ones = ir.Constant(as_shorts, [1] * as_shorts.count)
-            return b.add(sums, e.call(f"llvm.x86.{family}.{second}{size}", sums.type, pairs, ones))
+            return b.add(sums, _widened(e, _in_pairs(e, u, s)))
         if jit.NEON_DOT:
             return e.call("llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, u, s)
         products = b.mul(b.zext(u, wide := ir.VectorType(I16, REGISTER)), b.sext(s, wide))
@@ -58,6 +68,18 @@ def dot4(e: Emitter, sums: Value, unsigned: Value, signed: Value) -> Value:
         return sums
 
     return _by_register(e, emit, *e.operands(sums, unsigned, signed))
+
+
+@operation(lambda sums, u0, u1, u2, u3, s0, s1, s2, s3: sums)
+def dot16(e: Emitter, *values: Value) -> Value:
+    """`dot4` of four words each, the signed ones within SIGNED_MOST. Call it only if RUN is 4."""
+
+    def emit(sums: Value, *words: Value) -> Value:
+        a, b, c, d = (_in_pairs(e, words[i], words[4 + i]) for i in range(4))
+        add = e.builder.add
+        return add(sums, _widened(e, add(add(a, b), add(c, d))))
+
+    return _by_register(e, emit, *e.operands(*values)) if RUN == 4 else values[0]
 
 
 @operation(lambda table, nibbles: nibbles)

@@ -47,13 +47,19 @@ class CpuEngine:
 
     def probe(self, queries: HostArray, nprobe: int) -> HostArray:
         none = (np.empty((0, 0), np.float32), np.empty((0, 0), np.int64))
-        return self._start(NO_SLOTS, frozen(queries), Request(1, nprobe, "", 1), 0, 0, *none)[
-            0
-        ].probes
+        batch, _ = self._start(NO_SLOTS, frozen(queries), Request(1, nprobe, "", 1), 0, 0, *none)
+        return batch.probes
 
     def search(self, lists: Lists, queries: HostArray, request: Request) -> Found:
         nq, queries = len(queries), frozen(queries)
         distances, ids = np.empty((nq, request.k), np.float32), np.empty((nq, request.k), np.int64)
+        if nq == 1 and request.plan == "fused":  # one call, with no threads or chunks to arrange
+            batch = Batch.empty(1, self.centroids.shape[1], request.nprobe, request.candidates)
+            work = (queries, batch, request.nprobe, request.slots, distances, ids)
+            status = fused.search(self._coarse, self._books, Slots.of(lists), *work)
+            if status >= 0:
+                raise BadRowError(status)
+            return Found(distances, ids, status == fused.PADDED)
         each = 12 * (self.centroids.shape[1] + 2 * request.nprobe + request.candidates)
         if request.plan == "staged":
             each += staged.scratch_bytes(lists, request, len(self.model.codebooks))

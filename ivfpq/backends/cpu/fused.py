@@ -11,30 +11,21 @@ import numpy as np
 
 from ivfpq.backends.cpu import heap
 from ivfpq.backends.cpu.bits import drop_first_bit, first_bit
-from ivfpq.backends.cpu.byte_ops import HAS_LOOKUP16, HAS_LOOKUP256, lookup16, lookup256
+from ivfpq.backends.cpu.byte_tables import byte_levels, round_down, sum_bytes
 from ivfpq.backends.cpu.codes import GROUP, locate
 from ivfpq.backends.cpu.gen_adc import by_dimension, fill_table
-from ivfpq.backends.cpu.jit import allocating, inline, kernel, routine, scratch
+from ivfpq.backends.cpu.jit import allocating, kernel, routine, scratch
 from ivfpq.backends.cpu.prepare import COSINE, IP
 from ivfpq.backends.cpu.probe import Batch, Coarse, probe_rows
 from ivfpq.backends.cpu.refine import finish
 from ivfpq.backends.cpu.scan_pq_codes import sum_entries
 from ivfpq.backends.cpu.simd import (
-    Vector,
     at_most,
-    convert,
     fma,
-    highest,
-    interleave,
     item,
     load,
-    lowest,
-    maximum,
-    minimum,
     prefetch,
-    reinterpret,
     set_item,
-    splat,
     store,
     where_set,
 )
@@ -61,7 +52,7 @@ class _Tables(NamedTuple):
     floats: HostArray
     rounded: HostArray
     nibbles: bool  # whether `rounded` has 16 entries for each half of a byte
-    floor: Any  # float32, as `_round_down` gives them; a step of 0 means no rounded table
+    floor: Any  # float32, as `round_down` gives them; a step of 0 means no rounded table
     step: Any
 
 
@@ -74,35 +65,6 @@ class _Queue(NamedTuple):
     bounds: HostArray  # [groups * GROUP]: below each slot's score
 
 
-def byte_levels(m: int, nbits: int) -> int:
-    """Sums over `m` bytes must fit in 16 bits, and the two lookups of a 4-bit pair in 8."""
-    if nbits == 8:
-        return min(255, 65535 // m) if HAS_LOOKUP256 else 0
-    return min(127, 65535 // (2 * m)) if HAS_LOOKUP16 else 0
-
-
-@routine
-def _round_down(
-    table: HostArray, n: int, ksub: int, levels: int, lows: HostArray, rounded: HostArray
-) -> tuple[Any, Any]:
-    """Fill `rounded`; `floor + step * sum of bytes` never exceeds the float sum of entries."""
-    widest, floor, size = np.float32(1e-30), 0.0, 0.0
-    for s in range(n):
-        low = high = load(table, s * ksub, 16)
-        for at in range(s * ksub + 16, (s + 1) * ksub, 16):
-            low, high = minimum(low, load(table, at, 16)), maximum(high, load(table, at, 16))
-        lows[s], top = lowest(low), highest(high)
-        widest = max(widest, top - lows[s])
-        floor += lows[s]
-        size += max(top, -lows[s])
-    inverse = np.float32(levels) / widest
-    for s in range(n):
-        for at in range(s * ksub, (s + 1) * ksub, 16):
-            steps = (load(table, at, 16) - item(lows, s)) * inverse
-            store(rounded, at, convert(convert(steps, np.int32), np.uint8))
-    return np.float32(floor - size * (n + 16) * 2.0**-23), np.float32(1) / inverse
-
-
 @routine
 def _pair_up(nibbles: HostArray, m: int, table: HostArray) -> None:
     """The table of whole bytes from the tables of their two halves."""
@@ -110,26 +72,6 @@ def _pair_up(nibbles: HostArray, m: int, table: HostArray) -> None:
         low = load(nibbles, 32 * s, 16)
         for high in range(16):
             store(table, s * KSUB + 16 * high, low + item(nibbles, 32 * s + 16 + high))
-
-
-@inline
-def _sum_bytes(
-    codes: HostArray, at: int, ahead: int, m: int, rounded: HostArray, nibbles: bool
-) -> Vector:
-    """The sums of a group's bytes. Adding pairs of lanes as one saves widening them."""
-    both = odd = splat(np.uint16(0), 32)
-    for s in range(m):
-        code = load(codes, at + s * GROUP, GROUP)
-        prefetch(codes, ahead + s * GROUP)
-        if nibbles:
-            high = reinterpret(reinterpret(code, np.uint16) >> 4, np.uint8)
-            found = lookup16(load(rounded, 32 * s, 16), code & 15)
-            found += lookup16(load(rounded, 32 * s + 16, 16), high & 15)
-        else:
-            found = lookup256(load(rounded, s * KSUB, KSUB), code)
-        pairs = reinterpret(found, np.uint16)
-        both, odd = both + pairs, odd + (pairs >> 8)
-    return convert(interleave(both - (odd << 8), odd), np.float32)
 
 
 @routine
@@ -143,9 +85,9 @@ def _bound_groups(metric: int, slots: Slots, tables: _Tables, queue: _Queue, cou
         for lane in range(0, GROUP, 16):
             prefetch(terms, ahead * GROUP + lane)
         if tables.nibbles:
-            sums = _sum_bytes(codes, group * size, ahead * size, m, tables.rounded, True)
+            sums = sum_bytes(codes, group * size, ahead * size, m, tables.rounded, True)
         else:
-            sums = _sum_bytes(codes, group * size, ahead * size, m, tables.rounded, False)
+            sums = sum_bytes(codes, group * size, ahead * size, m, tables.rounded, False)
         bound = fma(sums, tables.step, tables.floor) + item(queue.bases, i)
         if metric != IP:
             term = load(terms, group * GROUP, GROUP)
@@ -230,7 +172,7 @@ def _scan_rows(metric: int, books: Books, slots: Slots, batch: Batch, lists: int
         if nibbles:
             _pair_up(entries, m, table)
         if books.levels:
-            floor, step = _round_down(entries, n, ksub, books.levels, lows, rounded)
+            floor, step = round_down(entries, n, ksub, books.levels, lows, rounded)
         best, places = batch.best[i], batch.places[i]
         heap.clear(best, places)
         tables = _Tables(table, rounded, nibbles, floor, step)

@@ -14,6 +14,7 @@ import numpy as np
 from ivfpq import pool
 from ivfpq.backends.cpu import heap
 from ivfpq.backends.cpu.bits import drop_first_bit, first_bit, increment, try_lock, unlock
+from ivfpq.backends.cpu.byte_ops import RUN
 from ivfpq.backends.cpu.codes import GROUP
 from ivfpq.backends.cpu.gemm_bytes import ByteBooks, decode_group, exact_entries, pad_to_words
 from ivfpq.backends.cpu.gemm_screen import BASE, FIELDS, screen, set_limit, start_pair
@@ -137,7 +138,7 @@ def _scan_list(
                 set_item(weights, lane, np.float32(1) / item(slots.terms, first + lane))
         for at in range(0, codes.size, 64):
             prefetch(codes, codes.size + at)
-        screen(decoded, weights, pairs, hits)
+        screen(decoded, weights, pairs, live, hits)
         for i, q in enumerate(queries):
             lanes = item(hits, i) & live
             if not lanes:
@@ -154,7 +155,7 @@ def _scan_list(
 
 @kernel
 def _work(books: ByteBooks, slots: Slots, batch: Batch, job: _Job) -> None:
-    depth = len(books.words)
+    depth = -(-len(books.words) // RUN) * RUN  # spare rows meet the zeros that pad a query
     decoded = scratch(depth * GROUP, np.int32).reshape(depth, GROUP)
     space = (decoded, scratch(GROUP, np.float32), np.empty(_TASK_PAIRS, np.uint64))
     pairs = np.zeros((_TASK_PAIRS, job.rounded.shape[1]), np.float32)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ivfpq.backends.cpu.byte_ops import DOT_OFFSET, HAS_LOOKUP256, dot4, lookup256
+from ivfpq.backends.cpu.byte_ops import DOT_OFFSET, HAS_LOOKUP256, SIGNED_MOST, dot4, lookup256
 from ivfpq.backends.cpu.codes import GROUP
 from ivfpq.backends.cpu.jit import PANEL, aligned, inline, routine
 from ivfpq.backends.cpu.simd import (
@@ -83,7 +83,7 @@ def round_query(
     for at in range(0, len(x), 16):
         value = load(x, at, 16) - load(origin, at, 16)
         top = maximum(top, maximum(value, 0 - value))
-    step = highest(top) / np.float32(127)
+    step = highest(top) / np.float32(SIGNED_MOST)
     inverse = np.float32(1) / step
     lengths = errors = sums = splat(np.float32(0), 16)
     for at in range(0, len(x), 16):

@@ -10,9 +10,11 @@ Both have the form `a * product + u * weight <= limit`, with `weight` the slot's
 those of a *pair*: a query in one list.
 """
 
+from typing import Any
+
 import numpy as np
 
-from ivfpq.backends.cpu.byte_ops import dot4
+from ivfpq.backends.cpu.byte_ops import RUN, dot4, dot16
 from ivfpq.backends.cpu.codes import GROUP
 from ivfpq.backends.cpu.gemm_bytes import ByteBooks, round_query
 from ivfpq.backends.cpu.jit import PANEL, ROWS, inline, routine
@@ -64,25 +66,41 @@ def _note(sums: Vector, weights: Vector, pair: HostArray, hits: HostArray, at: i
     set_item(hits, at, at_most(value, item(pair, _LIMIT)))
 
 
+@inline
+def _add_run(sums: Vector, pair: HostArray, decoded: HostArray, column: int, at: int) -> Vector:
+    """Add the products of RUN words."""
+    if RUN == 1:
+        return dot4(sums, load(decoded, column, PANEL), item(pair, at))
+    a, b = load(decoded, column, PANEL), load(decoded, column + GROUP, PANEL)
+    c, d = load(decoded, column + 2 * GROUP, PANEL), load(decoded, column + 3 * GROUP, PANEL)
+    return dot16(
+        sums, a, b, c, d, item(pair, at), item(pair, at + 1), item(pair, at + 2), item(pair, at + 3)
+    )
+
+
 @routine
-def screen(decoded: HostArray, weights: HostArray, pairs: HostArray, hits: HostArray) -> None:
+def screen(
+    decoded: HostArray, weights: HostArray, pairs: HostArray, live: Any, hits: HostArray
+) -> None:
     """For each pair, the lanes of a decoded group that pass, as the bits of a uint64 in `hits`.
 
-    It works on whole tiles, so both arrays need spare rows up to a multiple of ROWS.
+    It works on whole tiles, so both arrays need spare rows up to a multiple of ROWS. Only the
+    bits of `live` mean anything: a tile with none of them is skipped.
     """
     words, parts = pairs.view(np.int32), hits.view(_PART)
     for i in range(0, len(pairs), ROWS):
         w0, w1, w2 = words[i], words[i + 1], words[i + 2]
         w3, w4, w5 = words[i + 3], words[i + 4], words[i + 5]
         for part in range(_PARTS):
+            if not _PART(live >> np.uint64(part * PANEL)):
+                continue
             s0, s1 = splat(item(w0, _START), PANEL), splat(item(w1, _START), PANEL)
             s2, s3 = splat(item(w2, _START), PANEL), splat(item(w3, _START), PANEL)
             s4, s5 = splat(item(w4, _START), PANEL), splat(item(w5, _START), PANEL)
-            for j in range(len(decoded)):
-                column, at = load(decoded, j * GROUP + part * PANEL, PANEL), FIELDS + j
-                s0, s1 = dot4(s0, column, item(w0, at)), dot4(s1, column, item(w1, at))
-                s2, s3 = dot4(s2, column, item(w2, at)), dot4(s3, column, item(w3, at))
-                s4, s5 = dot4(s4, column, item(w4, at)), dot4(s5, column, item(w5, at))
+            for j in range(0, len(decoded), RUN):
+                run = decoded, j * GROUP + part * PANEL, FIELDS + j
+                s0, s1, s2 = _add_run(s0, w0, *run), _add_run(s1, w1, *run), _add_run(s2, w2, *run)
+                s3, s4, s5 = _add_run(s3, w3, *run), _add_run(s4, w4, *run), _add_run(s5, w5, *run)
             w, at = load(weights, part * PANEL, PANEL), i * _PARTS + part
             _note(s0, w, pairs[i], parts, at)
             _note(s1, w, pairs[i + 1], parts, at + _PARTS)

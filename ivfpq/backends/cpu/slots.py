@@ -32,9 +32,7 @@ class Slots(NamedTuple):
 
     @classmethod
     def of(cls, lists: Lists) -> "Slots":
-        if lists not in _converted:
-            _converted[lists] = cls._convert(lists)
-        return _converted[lists]
+        return _converted.get(lists) or _converted.setdefault(lists, cls._convert(lists))
 
     @classmethod
     def _convert(cls, lists: Lists) -> "Slots":

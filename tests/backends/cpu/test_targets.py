@@ -12,9 +12,13 @@ from tests.support import ROOT
 _AGREE = """
 import sys
 from ivfpq.backends.cpu import jit
+from tests.backends.cpu import test_byte_sums
 from tests.reference import assert_same_neighbours
 from tests.support import METRICS, clustered, expected, small_index
 assert (jit.AVX2, jit.AVX512, jit.VNNI) == (sys.argv[1] == "True", False, False)
+test_byte_sums.test_the_screen_is_exact_at_the_ends_of_its_range()
+if jit.AVX2:
+    test_byte_sums.test_every_code_finds_its_own_byte()
 q = clustered(50, 24, seed=1)
 for metric in METRICS:
     for nbits in (8, 4):
@@ -38,6 +42,7 @@ module = ir.Module()
 module.triple = triple
 for operation, kinds in (
     (byte_ops.dot4, [ir.VectorType(ir.IntType(32), 16)] * 3),
+    (byte_ops.dot16, [ir.VectorType(ir.IntType(32), 16)] * 9),
     (byte_ops.lookup16, [ir.VectorType(ir.IntType(8), n) for n in (16, 64)]),
 ):
     function = ir.Function(module, ir.FunctionType(kinds[-1], kinds), operation.__name__)
