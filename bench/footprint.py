@@ -67,7 +67,8 @@ def main() -> None:
             adding(index, x.reshape(-1, dim))
             index.save(path := f"{folder}/index")
             print(f"file: {os.path.getsize(path) / rows:.1f} bytes a vector")
-            cache = {"NUMBA_CACHE_DIR": f"{folder}/cache"}
+            cache = dict.fromkeys(("NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX"), f"{folder}/cache")
+            cache["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
             print(f"first ever build and search: {process_seconds(FIRST_BUILD, **cache):.1f} s")
             print(
                 f"next process, load and query: {process_seconds(FIRST_QUERY, path, **cache):.2f} s"
