@@ -32,7 +32,7 @@ GRID = {  # nlist, m and refine
 def against(task: Task, built: Point, rivals: list[Engine], recall: float, name: str) -> None:
     batch = len(task.queries)
     best = sweep.fastest(task, rivals, recall, [batch])
-    ours, *others = measure(task, [(point, batch) for point in (built, *best)], Pace())
+    ours, *others = measure(task, [(point, batch) for point in (built, *best)], Pace(7))
     for other in others:
         print(
             f"    {ours.qps:,.0f} queries/s, {ours.qps / other.qps:.2f} of the {name}'s best: "

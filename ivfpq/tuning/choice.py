@@ -52,6 +52,10 @@ def check_budget(options: Options, wishes: Wishes) -> None:
         )
 
 
+def _nbits(backend: Backend, options: Options, wishes: Wishes) -> int:
+    return options.nbits if {"nbits", "m"} & set(wishes.fixed) else backend.fast_nbits
+
+
 def with_nlist(backend: Backend, options: Options, wishes: Wishes, rows: int) -> Options:
     """Half, once or twice the default: more lists shorten the scan but lengthen the coarse step.
 
@@ -61,7 +65,8 @@ def with_nlist(backend: Backend, options: Options, wishes: Wishes, rows: int) ->
     assert options.nlist is not None
     assert options.m is not None
     usual, code_bytes = options.nlist, -(-options.m * options.nbits // 8)
-    costs = backend.costs(code_bytes, -(-options.dim // code_bytes), options.nbits)
+    nbits = _nbits(backend, options, wishes)
+    costs = backend.costs(code_bytes, -(-options.dim // code_bytes), nbits)
 
     def time(nlist: int) -> float:
         nprobe = min(nlist, math.ceil(math.sqrt(nlist / (20 * (1.001 - wishes.recall)))))
@@ -149,7 +154,7 @@ def _shapes(
     backend: Backend, part: Partition, options: Options, wishes: Wishes, rows: int
 ) -> list[Options]:
     """The codes worth a trial with this refine type, within the budget."""
-    nbits = options.nbits if {"nbits", "m"} & set(wishes.fixed) else backend.fast_nbits
+    nbits = _nbits(backend, options, wishes)
     options = replace(options, nbits=nbits)
     if "m" in wishes.fixed:
         return [options] if slot_bytes(options) <= wishes.budget else []

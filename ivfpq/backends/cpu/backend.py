@@ -37,7 +37,7 @@ class CpuBackend:
         wide = 1.0 if jit.AVX512 else 1.5
         padding = -(-dsub // 4) * 4 / dsub
         multiply = 0.0105 * wide if jit.VNNI or jit.NEON_DOT else 0.025 if jit.AVX2 else 0.12
-        lookup = (0.3 if nbits == 8 and BY_ROWS else 0.085) * wide
+        lookup = (0.36 if nbits == 8 and BY_ROWS else 0.085) * wide
         return Costs(
             product=0.04 * wide,
             table=0.09 / (1 if nbits == 8 else 8),

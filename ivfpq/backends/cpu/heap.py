@@ -26,6 +26,7 @@ from ivfpq.backends.types import HostArray
 
 INFINITY = np.float32(np.inf)
 _LARGEST = np.finfo(np.float32).max
+_MOST_FROM_MINIMA = 128
 NO_IDS = frozen(np.empty(0, np.int64))
 
 
@@ -82,10 +83,15 @@ def sort(scores: HostArray, slots: HostArray, ids: HostArray) -> None:
 
 
 @inline
-def _count(minima: tuple[Vector, ...], bound: Any) -> int:
-    a, b, c, d = minima
-    first = count_bits(at_most(a, bound)) + count_bits(at_most(b, bound))
-    return first + count_bits(at_most(c, bound)) + count_bits(at_most(d, bound))
+def _count(row: HostArray, minima: tuple[Vector, ...], k: int, bound: Any) -> int:
+    count = 0
+    if k > _MOST_FROM_MINIMA:
+        for at in range(0, len(row), 64):
+            count += count_bits(at_most(load(row, at, 64), bound))
+        return count
+    for part in minima:
+        count += count_bits(at_most(part, bound))
+    return count
 
 
 @routine
@@ -93,7 +99,7 @@ def kth_bound(row: HostArray, k: int) -> Any:
     """A value that at least `k` entries do not exceed, seldom many more; infinity if none is found.
 
     The row is padded with NaN to a multiple of 64. The minima of 256 interleaved parts of it are
-    distinct entries, and bisection finds the k-th of those.
+    distinct entries, and bisection finds the k-th of those; or, for a large `k`, of the whole row.
     """
     a = b = c = d = splat(INFINITY, 64)
     for at in range(0, len(row), 64):
@@ -101,11 +107,11 @@ def kth_bound(row: HostArray, k: int) -> Any:
     low, high = lowest(minimum(minimum(a, b), minimum(c, d))), -INFINITY
     for part in (a, b, c, d):
         high = max(high, highest(where_less(part, INFINITY, part, splat(low, 64))))
-    if _count((a, b, c, d), min(high, _LARGEST)) < k:
+    if _count(row, (a, b, c, d), k, min(high, _LARGEST)) < k:
         return INFINITY
     for _ in range(10):
         middle = np.float32(0.5) * low + np.float32(0.5) * high
-        enough = _count((a, b, c, d), middle) >= k
+        enough = _count(row, (a, b, c, d), k, middle) >= k
         low, high = (low, middle) if enough else (middle, high)
     return high
 
