@@ -52,18 +52,14 @@ def byte_tile(decoded: Any, weights: Any, pairs: Any, hits: Any) -> None:
         gemm_screen.screen(decoded, weights, pairs, ~np.uint64(0), hits)
 
 
-@numba.njit(forceinline=True)
-def _product(sums: Any, word: Any) -> Any:
-    """The multiplying instruction alone. Its result feeds it, or it would leave the loop."""
-    return dot4(sums, word, word) if VNNI else _in_pairs(sums, word)
-
-
 @operation(lambda unsigned, signed: unsigned)
-def _in_pairs(e: Emitter, unsigned: Any, signed: Any) -> Any:
+def in_pairs(e: Emitter, unsigned: Any, signed: Any) -> Any:
+    """x86's byte product without VNNI. Its result feeds it, or it would leave the loop."""
+
     def emit(u: Any, s: Any) -> Any:
         return e.builder.bitcast(byte_ops._in_pairs(e, u, s), u.type)
 
-    return byte_ops._by_register(e, emit, *e.operands(unsigned, signed)) if AVX2 else unsigned
+    return byte_ops._by_register(e, emit, *e.operands(unsigned, signed))
 
 
 def lookups(nibbles: bool) -> Callable[[], float]:
@@ -95,7 +91,9 @@ def main() -> None:
         ),
     }
     if AVX2:
-        by_word = step(lambda a, s: _product(s, a[9]))
+        by_word = step(
+            (lambda a, s: dot4(s, a[9], a[9])) if VNNI else lambda a, s: in_pairs(s, a[9])
+        )
         cases["gemm screen (byte product)"] = (
             lambda: byte_tile(*words),
             peak(by_word, PANEL, "i4"),

@@ -22,6 +22,7 @@ def integer(name: str, value: Any, low: int, high: int = INT64_MAX) -> int:
 
 
 def real(name: str, value: Any) -> float:
+    # float and int come first, since the abstract check is slow beside a single search.
     if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} is {value!r}; it must be a number.")
     if value != value:

@@ -1,6 +1,7 @@
 """A model on the CPU: encodes vectors, and runs each plan across the thread pool."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -56,10 +57,7 @@ class CpuEngine:
         if nq == 1 and request.plan == "fused":  # one call, with no threads or chunks to arrange
             batch = Batch.empty(1, self.centroids.shape[1], request.nprobe, request.candidates)
             work = (queries, batch, request.nprobe, request.slots, distances, ids)
-            status = fused.search(self._coarse, self._books, Slots.of(lists), *work)
-            if status >= 0:
-                raise BadRowError(status)
-            return Found(distances, ids, status == fused.PADDED)
+            return Found(distances, ids, self._fused(0, Slots.of(lists), work))
         each = 12 * (self.centroids.shape[1] + 2 * request.nprobe + request.candidates)
         if request.plan == "staged":
             each += staged.scratch_bytes(lists, request, len(self.model.codebooks))
@@ -71,6 +69,13 @@ class CpuEngine:
             except BadRowError as error:
                 raise BadRowError(at + error.row) from None
         return Found(distances, ids, padded)
+
+    def _fused(self, row: int, slots: Slots, work: tuple[Any, ...]) -> bool:
+        """Run `fused.search` on queries that are numbered from `row`; say whether any is padded."""
+        status = fused.search(self._coarse, self._books, slots, *work)
+        if status >= 0:
+            raise BadRowError(row + status)
+        return status == fused.PADDED
 
     def _start(
         self,
@@ -87,15 +92,12 @@ class CpuEngine:
             len(queries), self.centroids.shape[1], request.nprobe, request.candidates
         )
 
-        def start(a: int, b: int) -> int:
+        def start(a: int, b: int) -> bool:
             work = (queries[a:b], batch.part(a, b), first, request.slots, out[a:b], ids[a:b])
-            status = fused.search(self._coarse, self._books, slots, *work)
-            if status >= 0:
-                raise BadRowError(a + status)
-            return status
+            return self._fused(a, slots, work)
 
         grain = pool.grain_for(scanned + self.centroids.size / 20)
-        return batch, fused.PADDED in pool.spread(len(queries), grain, start)
+        return batch, any(pool.spread(len(queries), grain, start))
 
     def _search(
         self, lists: Lists, queries: HostArray, request: Request, out: HostArray, ids: HostArray

@@ -26,7 +26,7 @@ from ivfpq.backends.types import HostArray
 
 INFINITY = np.float32(np.inf)
 _LARGEST = np.finfo(np.float32).max
-_MOST_FROM_MINIMA = 128
+_MOST_FROM_MINIMA = 128  # beyond it, the k-th of 256 minima is a loose bound, or none
 NO_IDS = frozen(np.empty(0, np.int64))
 
 
